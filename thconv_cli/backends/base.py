@@ -1,0 +1,85 @@
+"""What a backend offers: arrays on its device, and the three passes of a computation.
+
+A backend knows arithmetic but not time. Padding, edges and chunks are written once, above it.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from ..plan.computation import ConvolutionComputation
+
+Array: TypeAlias = Any  # float32 on the backend's device: a NumPy array or a torch tensor
+Pass: TypeAlias = Literal["forward", "backward-data", "backward-params"]
+
+
+@dataclass(frozen=True, eq=False)
+class Epilogue:
+    """What the forward pass does to each sum before it stores it, in this order:
+
+        relu(sum + bias) * scale + offset + residual_scale * residual
+
+    The vectors have one float32 entry an output filter, used at every height. None leaves a part out.
+    """
+
+    bias: np.ndarray | None = None
+    relu: bool = False
+    scale: np.ndarray | None = None
+    offset: np.ndarray | None = None
+    residual_scale: float = 1.0
+
+
+class Kernel(ABC):
+    """A computation's steps bound to weights, for any number of frames and images.
+
+    Matrices are 2-D with rows by time, then image. With `span` the greatest time shift, `x` is
+    ((T + span) * num_images, height_in * num_filters_in) and `y` is
+    (T * num_images, height_out * num_filters_out), for any T >= 1. Columns are adjacent in memory;
+    rows need not be. A pass adds to `add_to` and returns it or, given none, returns a new matrix.
+    """
+
+    @abstractmethod
+    def forward(
+        self, x: Array, num_images: int, *, residual: Array | None = None, add_to: Array | None = None
+    ) -> Array:
+        """The output, through the epilogue. `residual` has its shape; give that or `add_to`, not both."""
+
+    @abstractmethod
+    def backward_data(self, dy: Array, num_images: int, *, add_to: Array | None = None) -> Array:
+        """The derivative of the bare convolution, without its epilogue, by its input."""
+
+    @abstractmethod
+    def backward_params(
+        self, x: Array, dy: Array, num_images: int, *, alpha: float = 1.0, add_to: Array | None = None
+    ) -> Array:
+        """`alpha` times the derivative of the bare convolution by its parameters, in their shape."""
+
+    @abstractmethod
+    def method(self, which: Pass) -> str:
+        """How that pass runs, for reports: `direct`, or `winograd F(4x5)`. Packs no weights."""
+
+
+class Backend(ABC):
+    """Makes kernels and holds arrays. The defaults suit a backend whose arrays are NumPy's."""
+
+    name: str  # as --backend spells it
+    description: str  # for the log: "native (avx2, 2 threads)"
+    num_threads: int
+
+    @abstractmethod
+    def prepare(
+        self, computation: ConvolutionComputation, params: np.ndarray, epilogue: Epilogue | None = None
+    ) -> Kernel:
+        """Bind weights, (num_filters_out, taps * num_filters_in), which the caller then leaves unchanged.
+
+        The computation's frame and image counts say only what size of call to tune for. Each pass
+        packs its weights when it first runs.
+        """
+
+    def upload(self, array: np.ndarray) -> Array:
+        return np.ascontiguousarray(array, dtype=np.float32)
+
+    def download(self, array: Array) -> np.ndarray:
+        return array
