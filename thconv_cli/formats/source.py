@@ -1,0 +1,181 @@
+"""Bytes with look-ahead and a known place, which never waits for more than it was asked for."""
+
+import os
+import re
+import stat
+from io import BufferedIOBase
+
+import numpy as np
+
+from ..errors import ThconvError
+from .limits import MAX_LINE_BYTES, MAX_TOKEN_BYTES
+from .streams import EndOfInput
+
+_PIECE_BYTES = 1 << 13  # small, since whatever is read ahead of a large matrix is copied twice
+_SPACE = re.compile(rb"\s*")
+_WORD = re.compile(rb"\S*")
+
+
+class Source:
+    """A stream under a name. Faults are placed by line in text, and by byte in binary."""
+
+    def __init__(self, stream: BufferedIOBase, name: str, offset: int = 0) -> None:
+        self.name = name
+        self.binary = False
+        self.context = ""  # what is being read, for messages: "key utt1", "component cnn1"
+        self._stream = stream
+        self._buffer = b""
+        self._next = 0  # the first unread byte of the buffer
+        self._buffer_offset = offset  # where the buffer starts in the stream
+        self._lines_dropped: int | None = None if offset else 0  # unknown after a jump
+
+    @property
+    def position(self) -> int:
+        return self._buffer_offset + self._next
+
+    @property
+    def line_number(self) -> int | None:
+        """The line of the next unread byte, or None where lines have no meaning."""
+        if self.binary or self._lines_dropped is None:
+            return None
+        return 1 + self._lines_dropped + self._buffer.count(b"\n", 0, self._next)
+
+    def error(self, message: str, line: int | None = None) -> ThconvError:
+        """An error that names the file and the place: `line` if given, or else the next unread byte."""
+        line = line or self.line_number
+        place = f"line {line}" if line else f"byte {self.position}"
+        return ThconvError(f"{', '.join(filter(None, (self.name, self.context, place)))}: {message}")
+
+    def unexpected(self, wanted: str, found: bytes | None = None) -> ThconvError:
+        """The error for finding something else than `wanted`: `found`, or what comes next."""
+        if found is None:
+            found = self.peek(1)
+            found = self._buffer[self._next :].split(b"\n")[0].rstrip() or found
+        if not found:
+            return EndOfInput(str(self.error(f"expected {wanted}, but the input ends")))
+        if found.startswith(b"\x1f\x8b"):
+            return self.error(f"expected {wanted}, found gzip data; read it through 'gunzip -c FILE |'")
+        return self.error(f"expected {wanted}, found {quote(found)}")
+
+    def seek(self, offset: int) -> None:
+        if 0 <= offset - self._buffer_offset <= len(self._buffer):
+            self._next = offset - self._buffer_offset
+        else:
+            try:
+                self._stream.seek(offset)
+            except OSError:
+                raise self.error(f"cannot go to byte {offset}") from None
+            self._buffer, self._next, self._buffer_offset = b"", 0, offset
+        self._lines_dropped = None
+
+    def peek(self, count: int) -> bytes:
+        """The next `count` bytes, left unread; fewer only at the end of the input."""
+        while len(self._buffer) - self._next < count and self._fill():
+            pass
+        return self._buffer[self._next : self._next + count]
+
+    def skip(self, prefix: bytes) -> bool:
+        """Pass over `prefix` if it is next. Waits only while what has arrived agrees with it."""
+        while not self._buffer.startswith(prefix, self._next):
+            if not prefix.startswith(self._buffer[self._next : self._next + len(prefix)]) or not self._fill():
+                return False
+        self._next += len(prefix)
+        return True
+
+    def skip_space(self) -> None:
+        while True:
+            self._next = self._match_end(_SPACE)
+            if self._next < len(self._buffer) or not self._fill():
+                return
+
+    def peek_word(self) -> bytes:
+        """What stands before the next whitespace, left unread. Of a long run, just past the limit."""
+        while True:
+            end = self._match_end(_WORD)
+            word = self._buffer[self._next : end]
+            if end < len(self._buffer) or len(word) > MAX_TOKEN_BYTES or not self._fill():
+                return word[: MAX_TOKEN_BYTES + 1]
+
+    def read_bytes(self, count: int, what: str = "more data") -> bytes:
+        """Exactly `count` bytes. For long runs there is `read_array`."""
+        data = self.peek(count)
+        self._next += len(data)
+        if len(data) < count:
+            raise self.unexpected(what)
+        return data
+
+    def read_through(self, mark: bytes, limit: int = MAX_LINE_BYTES) -> bytes:
+        """Everything up to and with the next `mark`, or up to the end of the input if there is none."""
+        line, pieces, size = self.line_number, [], 0
+        while True:
+            found = self._buffer.find(mark, self._next)
+            end = found + len(mark) if found >= 0 else max(self._next, len(self._buffer) - len(mark) + 1)
+            pieces.append(self._buffer[self._next : end])
+            size += end - self._next
+            self._next = end
+            if size > limit:
+                raise self.error(f"found no {quote(mark)} within the limit of {limit} bytes", line)
+            if found >= 0:
+                return b"".join(pieces)
+            if not self._fill():
+                return b"".join(pieces) + self.read_bytes(len(self._buffer) - self._next)
+
+    def read_array(self, count: int, dtype: str, what: str) -> np.ndarray:
+        """`count` bare values, read straight into a new array."""
+        size = count * np.dtype(dtype).itemsize
+        if size > 1 << 24 and (left := self._bytes_left()) is not None and left < size:
+            raise self._cut(what, size, left)
+        try:
+            array = np.empty(size, np.uint8)
+        except MemoryError:
+            raise self.error(f"{what} takes {size} bytes, more than there is memory for") from None
+        view = array.data
+        held = self._buffer[self._next : self._next + size]
+        view[: len(held)] = held
+        self._next += len(held)
+        if len(held) < size:
+            self._drop_what_was_read()
+            try:
+                arrived = self._stream.readinto(view[len(held) :])
+            except OSError as error:
+                raise self.error(f"cannot read: {error.strerror}") from None
+            self._buffer_offset += arrived
+            if len(held) + arrived < size:
+                raise self._cut(what, size, len(held) + arrived)
+        return array.view(dtype)
+
+    def _cut(self, what: str, size: int, left: int) -> ThconvError:
+        return EndOfInput(str(self.error(f"{what} takes {size} bytes, but the input ends after {left}")))
+
+    def _bytes_left(self) -> int | None:
+        try:
+            status = os.fstat(self._stream.fileno())
+        except OSError:
+            return None
+        return status.st_size - self.position if stat.S_ISREG(status.st_mode) else None
+
+    def _match_end(self, pattern: re.Pattern[bytes]) -> int:
+        match = pattern.match(self._buffer, self._next)
+        assert match  # the patterns match an empty run too
+        return match.end()
+
+    def _fill(self) -> bool:
+        """Add whatever has arrived to the buffer, waiting only if nothing has. False at the end."""
+        try:
+            piece = self._stream.read1(_PIECE_BYTES)
+        except OSError as error:
+            raise self.error(f"cannot read: {error.strerror}") from None
+        self._drop_what_was_read()
+        self._buffer += piece
+        return bool(piece)
+
+    def _drop_what_was_read(self) -> None:
+        line = self.line_number
+        self._lines_dropped = line and line - 1
+        self._buffer_offset += self._next
+        self._buffer, self._next = self._buffer[self._next :], 0
+
+
+def quote(data: bytes) -> str:
+    """The start of some input, fit for a one-line message."""
+    return repr(data[:40])[1:] + ("..." if len(data) > 40 else "")

@@ -1,0 +1,221 @@
+"""Opening Kaldi's extended file names as byte streams, so that no failure passes unseen."""
+
+import os
+import signal
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BufferedReader, BufferedWriter
+from typing import TYPE_CHECKING, cast
+
+from ..errors import ThconvError
+from .claims import note_use
+from .names import Filename, Name, parse_input, parse_output
+
+if TYPE_CHECKING:
+    from subprocess import Popen
+
+_WRITE_BUFFER_BYTES = 1 << 16
+_SECONDS_TO_STOP = 1.0  # what a command gets to end by itself, and then to clean up after SIGTERM
+
+
+class Output:
+    """A stream to write to, whose faults name it. Only a closed pipe stays a BrokenPipeError."""
+
+    def __init__(self, stream: BufferedWriter, name: str) -> None:
+        self._stream = stream
+        self.name = name
+        self.position = 0
+
+    def write(self, data: bytes | memoryview) -> None:
+        try:
+            self.position += self._stream.write(data)
+        except OSError as error:
+            raise write_fault(self.name, error) from None
+
+    def flush(self) -> None:
+        try:
+            self._stream.flush()
+        except OSError as error:
+            raise write_fault(self.name, error) from None
+
+
+def write_fault(name: str, error: OSError) -> Exception:
+    if isinstance(error, BrokenPipeError):
+        return error
+    return ThconvError(f"cannot write {name}: {os.strerror(error.errno) if error.errno else error}")
+
+
+@contextmanager
+def open_input(rxfilename: Filename) -> Iterator[BufferedReader]:
+    """A file, `-`, `command |` or `file:offset`. A command is read to its end, and must succeed."""
+    name = parse_input(rxfilename)
+    note_use(name, writing=False)
+    if name.kind == "standard":
+        if sys.stdin is None:
+            raise ThconvError("cannot read stdin: it is closed")
+        yield cast(BufferedReader, sys.stdin.buffer)
+    else:
+        with _input_command(name) if name.kind == "command" else _input_file(name) as stream:
+            yield stream
+
+
+@contextmanager
+def open_output(wxfilename: Filename, *, growing: bool = False) -> Iterator[Output]:
+    """A file, `-` or `| command`. A file appears under its name only once it is complete.
+
+    A `growing` file, which is a table, can be read while it is written, unless that would destroy data.
+    """
+    name = parse_output(wxfilename)
+    note_use(name, writing=True)
+    if name.kind == "standard":
+        if sys.stdout is None:
+            raise ThconvError("cannot write stdout: it is closed")
+        output = Output(cast(BufferedWriter, sys.stdout.buffer), name.shown)
+        yield output
+        output.flush()
+    elif name.kind == "command":
+        with _output_command(name) as output:
+            yield output
+    else:
+        with staged(name.target, growing=growing) as path, _output_file(path, name.shown) as output:
+            yield output
+
+
+@contextmanager
+def staged(path: str, *, growing: bool = False) -> Iterator[str]:
+    """The path to write instead of `path`: a hidden neighbour, renamed on success and removed otherwise.
+
+    Devices and named pipes are written directly, and so is a `growing` file with nothing to lose.
+    """
+    exists = os.path.exists(path)
+    special = path.startswith(("/dev/std", "/dev/fd/")) or (exists and not os.path.isfile(path))
+    if special or (growing and not (exists and os.path.getsize(path))):
+        yield path
+        return
+    if exists and not os.access(path, os.W_OK):
+        raise ThconvError(f"cannot write {path}: Permission denied")
+    final = os.path.realpath(path)  # Kaldi's storage folders are links, to be written through
+    temporary = os.path.join(os.path.dirname(final), f".thconv-{os.urandom(6).hex()}.tmp")
+    try:
+        yield temporary
+        try:
+            if exists:
+                os.chmod(temporary, stat.S_IMODE(os.stat(final).st_mode))
+            os.replace(temporary, final)
+        except OSError as error:
+            raise write_fault(path, error) from None
+    finally:
+        with suppress(OSError):
+            os.unlink(temporary)
+
+
+@contextmanager
+def _input_file(name: Name) -> Iterator[BufferedReader]:
+    try:
+        stream = open(name.target, "rb")  # noqa: SIM115
+    except OSError as error:
+        raise ThconvError(f"cannot read {name.target}: {error.strerror}") from None
+    with stream:
+        if name.offset:
+            try:
+                stream.seek(name.offset)
+            except OSError:
+                raise ThconvError(f"cannot go to byte {name.offset} of {name.target}") from None
+        yield stream
+
+
+@contextmanager
+def _output_file(path: str, shown: str) -> Iterator[Output]:
+    try:
+        stream = open(path, "wb", _WRITE_BUFFER_BYTES)  # noqa: SIM115
+    except OSError as error:
+        raise write_fault(shown, error) from None
+    try:
+        yield Output(cast(BufferedWriter, stream), shown)
+        try:
+            stream.close()
+        except OSError as error:
+            raise write_fault(shown, error) from None
+    finally:
+        with suppress(OSError):
+            stream.close()
+
+
+@contextmanager
+def _input_command(name: Name) -> Iterator[BufferedReader]:
+    with _running(name, "stdout") as process:
+        stream = cast(BufferedReader, process.stdout)
+        try:
+            yield stream
+        except EndOfInput as error:
+            # Output that stops short is most often the mark of a command that failed.
+            if status := _wait_briefly(process):
+                raise ThconvError(f"{error}; the command {_describe(status)}") from None
+            raise
+        while stream.read1():
+            pass
+        if status := process.wait():
+            raise ThconvError(f"the input command {name.shown} {_describe(status)}")
+
+
+@contextmanager
+def _output_command(name: Name) -> Iterator[Output]:
+    with _running(name, "stdin") as process:
+        stream = cast(BufferedWriter, process.stdin)
+        try:
+            yield Output(stream, name.shown)
+            stream.close()
+        except BrokenPipeError:
+            if _wait_briefly(process) in (None, -signal.SIGPIPE, 128 + signal.SIGPIPE):
+                raise  # the pipe that closed is further downstream
+            how = _describe(process.returncode)
+            raise ThconvError(f"the output command {name.shown} {how} before it had all the data") from None
+        if status := process.wait():
+            raise ThconvError(f"the output command {name.shown} {_describe(status)}")
+
+
+class EndOfInput(ThconvError):
+    """The input ended in the middle of something."""
+
+
+@contextmanager
+def _running(name: Name, piped: str) -> Iterator["Popen[bytes]"]:
+    """A shell command in a session of its own, so that all of its processes can be stopped together."""
+    from subprocess import PIPE, Popen
+
+    try:
+        process = Popen(
+            name.target,
+            shell=True,
+            start_new_session=True,
+            stdin=PIPE if piped == "stdin" else None,
+            stdout=PIPE if piped == "stdout" else None,
+        )
+    except OSError as error:
+        raise ThconvError(f"cannot run {name.shown}: {error.strerror}") from None
+    try:
+        yield process
+    except BaseException:
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            with suppress(OSError):
+                os.killpg(process.pid, number)
+            if _wait_briefly(process) is not None:
+                break
+        raise
+    finally:
+        with suppress(OSError):
+            getattr(process, piped).close()
+
+
+def _wait_briefly(process: "Popen[bytes]") -> int | None:
+    from subprocess import TimeoutExpired
+
+    with suppress(TimeoutExpired):
+        process.wait(_SECONDS_TO_STOP)
+    return process.returncode
+
+
+def _describe(status: int) -> str:
+    return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
