@@ -1,0 +1,1 @@
+"""Models, index lists, grids and compiled computations: immutable values that hold no weights."""
