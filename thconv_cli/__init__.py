@@ -11,9 +11,13 @@ __version__ = "0.1.0"
 # Each public name stands twice: here for type checkers, and in _EXPORTS for the running program.
 if TYPE_CHECKING:
     from .errors import ThconvError as ThconvError
+    from .lyra.conditioning import Conditioning as Conditioning
+    from .lyra.weights import ConditioningWeights as ConditioningWeights
 
 _EXPORTS = {
     "errors": ["ThconvError"],
+    "lyra.conditioning": ["Conditioning"],
+    "lyra.weights": ["ConditioningWeights"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULE_OF)

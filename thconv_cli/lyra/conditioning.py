@@ -1,0 +1,164 @@
+"""Lyra's CausalConvolutionalConditioning: whole utterances, streams, and the decoder's packet window."""
+
+import math
+from collections import deque
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..backends import Backend, get_backend
+from ..errors import ThconvError
+from .architecture import DEFAULT_PREFIX, LAYERS, SILENCE_VALUE, VECTORS_PER_FRAME
+from .engine import Engine
+from .number_formats import ExponentBitsLike
+from .stack import Stack, build_stack
+from .weights import ConditioningWeights, Folder
+
+
+class ConditioningStream:
+    """One utterance, given a piece at a time. The stack is causal, so no output waits for a later frame."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._state = engine.start()
+        self._num_features = engine.stack.layers[0].input_dim
+        self._fixed = engine.stack.precision == "fixed16"
+
+    def push(self, frames: ArrayLike) -> np.ndarray:
+        """Eight rows for each row of `frames`."""
+        return self._engine.push(self._state, self._checked(frames))
+
+    def finish(self) -> np.ndarray:
+        """The rows still owed, as for a network's stream: here there are none."""
+        return self.push([])
+
+    def profile(self, frames: ArrayLike) -> dict[str, float]:
+        """Push `frames`, and give the seconds that each layer took in place of the result."""
+        seconds = np.zeros(len(LAYERS), np.float32)
+        self._engine.push(self._state, self._checked(frames), seconds)
+        return {spec.name: float(taken) for spec, taken in zip(LAYERS, seconds, strict=True)}
+
+    def _checked(self, frames: ArrayLike) -> np.ndarray:
+        feats = np.ascontiguousarray(frames, dtype=np.float32)
+        if not len(feats):
+            return feats.reshape(0, self._num_features)
+        if feats.ndim != 2:
+            raise ThconvError(f"the features have shape {feats.shape}, but must be a matrix, one row a frame")
+        if feats.shape[1] != self._num_features:
+            raise ThconvError(
+                f"the features have {feats.shape[1]} columns, but conv1d takes {self._num_features}"
+            )
+        if self._fixed and math.isnan(feats.max()):
+            raise ThconvError("the features hold a NaN, which fixed16 has no value for")
+        return feats
+
+
+class Conditioning:
+    """Turns each frame of features into the eight vectors that condition Lyra's sample generator.
+
+    `compute` and `stream` serve whole utterances and pipes. `precompute`, `at_step` and `num_samples` are
+    Lyra's own interface, a window on the newest `frames_per_packet` frames. None disturbs another's state.
+    """
+
+    def __init__(
+        self,
+        weights: ConditioningWeights,
+        *,
+        precision: str = "float",
+        exponent_bits: ExponentBitsLike = None,
+        samples_per_hop: int = 640,
+        frames_per_packet: int = 1,
+        silence_value: float = SILENCE_VALUE,
+        num_threads: int = 1,
+        backend: str = "auto",
+        algorithm: str = "auto",
+        use_gpu: str = "no",
+    ) -> None:
+        _check_count("samples_per_hop", samples_per_hop)
+        _check_count("frames_per_packet", frames_per_packet)
+        _check_count("num_threads", num_threads)
+        if samples_per_hop % VECTORS_PER_FRAME:
+            raise ThconvError(
+                f"samples_per_hop is {samples_per_hop}, but must be a multiple of {VECTORS_PER_FRAME}, "
+                "the number of vectors that share a hop"
+            )
+        if num_threads > weights.num_cond_hiddens:
+            raise ThconvError(
+                f"num_threads is {num_threads}, but must be at most {weights.num_cond_hiddens}, "
+                "the number of conditioning hiddens"
+            )
+        self.weights = weights
+        self.precision = precision
+        self.samples_per_hop = int(samples_per_hop)
+        self.frames_per_packet = int(frames_per_packet)
+        self.backend = get_backend(backend, algorithm, use_gpu, num_threads)
+        self._engine = _make_engine(
+            build_stack(weights, precision, exponent_bits, silence_value), self.backend
+        )
+        self.reset()
+
+    @classmethod
+    def load(
+        cls, folder: Folder, prefix: str = DEFAULT_PREFIX, precision: str = "float", **options: Any
+    ) -> Self:
+        """The stack in Lyra's files, folder/PREFIX_*.raw.gz. The options are the constructor's."""
+        weights = ConditioningWeights.read(folder, prefix, fixed16=precision == "fixed16")
+        return cls(weights, precision=precision, **options)
+
+    @property
+    def input_dim(self) -> int:
+        return self.weights.num_features
+
+    @property
+    def output_dim(self) -> int:
+        return 3 * self.weights.num_hiddens
+
+    def stream(self) -> ConditioningStream:
+        """A new utterance, warmed up with the silence value."""
+        return ConditioningStream(self._engine)
+
+    def compute(self, feats: ArrayLike) -> np.ndarray:
+        """A whole utterance from a fresh state: (frames, input_dim) gives (8 * frames, output_dim)."""
+        return self.stream().push(feats)
+
+    def reset(self) -> None:
+        """Empty the window and forget every frame that `precompute` was given."""
+        self._stream = self.stream()
+        self._window: deque[np.ndarray] = deque(maxlen=self.frames_per_packet)
+
+    def precompute(self, frame: ArrayLike) -> None:
+        """Put one frame's vectors at the end of the window. A full window first drops its oldest frame."""
+        values = np.asarray(frame)
+        if values.size != self.input_dim or values.size not in (1, *values.shape):
+            raise ThconvError(
+                f"precompute takes one frame of {self.input_dim} features, not shape {values.shape}"
+            )
+        self._window.append(self._stream.push(values.reshape(1, -1)))
+
+    @property
+    def num_samples(self) -> int:
+        """How many samples the frames in the window cover."""
+        return len(self._window) * self.samples_per_hop
+
+    def at_step(self, step: int) -> np.ndarray:
+        """A copy of the vector for sample `step`, counted modulo a packet; zeros where no frame is yet."""
+        if not isinstance(step, Integral) or step < 0:
+            raise ThconvError(f"the step is {step!r}, but must be a whole number that is not negative")
+        hop, sample = divmod(int(step), self.samples_per_hop)
+        frame = hop % self.frames_per_packet
+        if frame >= len(self._window):
+            return np.zeros(self.output_dim, np.float32)
+        return self._window[frame][sample * VECTORS_PER_FRAME // self.samples_per_hop].copy()
+
+
+def _check_count(name: str, value: int) -> None:
+    if not isinstance(value, Integral) or value < 1:
+        raise ThconvError(f"{name} is {value!r}, but must be a whole number above 0")
+
+
+def _make_engine(stack: Stack, backend: Backend) -> Engine:
+    from .numpy_engine import NumpyEngine
+
+    return NumpyEngine(stack)

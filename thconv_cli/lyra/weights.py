@@ -1,0 +1,228 @@
+"""The weights of a stack, and Lyra's files for them.
+
+A layer is four files, PREFIX_LAYER_{weights,fixed16_weights,mask,bias}.raw.gz. Each is the gzip of a bare
+little-endian array, row-major. None holds a shape: there are as many rows as the bias has values.
+"""
+
+import gzip
+import math
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import ThconvError
+from .architecture import BLOCK, DEFAULT_PREFIX, LAYERS, layer_shapes
+from .number_formats import ExponentBitsLike, exponent_bits_by_layer, fraction_bits, to_fixed16
+
+Folder: TypeAlias = str | PathLike[str]
+
+FILE_TYPES = {"weights": "<f4", "fixed16_weights": "<i2", "mask": "<f4", "bias": "<f4"}
+
+
+@dataclass(frozen=True, eq=False)
+class LayerWeights:
+    name: str
+    weights: np.ndarray  # (rows, columns), 0 outside the mask; float32, or int16 if in fixed16 already
+    bias: np.ndarray  # (rows,) float32
+    mask: np.ndarray  # (rows, columns) bool
+
+    @classmethod
+    def from_arrays(
+        cls, name: str, weights: ArrayLike, bias: ArrayLike, mask: ArrayLike | None = None
+    ) -> Self:
+        """Checked copies of the arrays. With no mask, the weights that are not 0 are kept."""
+        weights, bias = np.asarray(weights), np.array(bias, dtype=np.float32)
+        mask = np.asarray(weights if mask is None else mask) != 0
+        if weights.ndim != 2 or not weights.size:
+            raise ThconvError(f"layer {name}: the weights have shape {weights.shape}, but must be a matrix")
+        for what, shape, wanted in (
+            ("bias", bias.shape, weights.shape[:1]),
+            ("mask", mask.shape, weights.shape),
+        ):
+            if shape != wanted:
+                raise ThconvError(f"layer {name}: the {what} has shape {shape}, but must have {wanted}")
+        kept = np.zeros(weights.shape, np.int16 if weights.dtype == np.int16 else np.float32)
+        np.copyto(kept, weights, where=mask)
+        if not (np.isfinite(kept).all() and np.isfinite(bias).all()):
+            raise ThconvError(f"layer {name}: a weight or a bias is not finite")
+        return cls(name, kept, bias, mask)
+
+    @property
+    def num_kept(self) -> int:
+        return int(np.count_nonzero(self.mask))
+
+    @property
+    def density(self) -> float:
+        return self.num_kept / self.mask.size
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether the mask is made of whole 4x4 blocks. As in Lyra, the last rows may be fewer than four."""
+        if self.mask.shape[1] % BLOCK:
+            return False
+        spread = self.mask[::BLOCK, ::BLOCK].repeat(BLOCK, axis=1).repeat(BLOCK, axis=0)
+        return np.array_equal(self.mask, spread[: len(self.mask)])
+
+    def as_float(self) -> np.ndarray:
+        if self.weights.dtype == np.int16:
+            raise ThconvError(f"layer {self.name}: found fixed16 weights, but this needs the float ones")
+        return self.weights
+
+    def as_fixed16(self, exponent_bits: int) -> np.ndarray:
+        if self.weights.dtype == np.int16:
+            return self.weights
+        peak = float(np.abs(self.weights).max())
+        if peak > 2**exponent_bits:
+            raise ThconvError(
+                f"layer {self.name}: a weight of size {peak:g} needs {math.ceil(math.log2(peak))} "
+                f"exponent bits in fixed16, but the layer's weights have {exponent_bits}"
+            )
+        return to_fixed16(self.weights, 2.0 ** fraction_bits(exponent_bits))
+
+
+class ConditioningWeights:
+    """The weights of all nine layers, with sizes that fit one another."""
+
+    def __init__(self, layers: Mapping[str, Sequence[ArrayLike]]) -> None:
+        """`layers` maps each layer's name to (weights, bias) or (weights, bias, mask)."""
+        names = [spec.name for spec in LAYERS]
+        if odd := sorted(set(names) ^ set(layers)):
+            fault = "is missing" if odd[0] in names else "is unknown"
+            raise ThconvError(f"layer {odd[0]} {fault}: a stack has {', '.join(names)}")
+        self.layers = {name: LayerWeights.from_arrays(name, *layers[name]) for name in names}
+        self.num_cond_hiddens, columns = self.layers["conv1d"].weights.shape
+        self.num_features = math.ceil(columns / LAYERS[0].taps)
+        self.num_hiddens = len(self.layers["conv_cond"].bias)
+        self._check_shapes()
+
+    def _check_shapes(self) -> None:
+        shapes = layer_shapes(self.num_features, self.num_cond_hiddens, self.num_hiddens)
+        for layer, (rows, columns) in zip(self.layers.values(), shapes, strict=True):
+            if (found := layer.weights.shape) != (rows, columns):
+                raise ThconvError(
+                    f"layer {layer.name} is {found[0]} x {found[1]}, but must be {rows} x {columns}: conv1d "
+                    f"gives {self.num_features} features and {self.num_cond_hiddens} conditioning hiddens, "
+                    f"and conv_cond {self.num_hiddens} hiddens"
+                )
+
+    @classmethod
+    def read(cls, folder: Folder, prefix: str = DEFAULT_PREFIX, *, fixed16: bool = False) -> Self:
+        """Read the masks, the biases and either the float or the fixed16 weights."""
+        _check_prefix(folder, prefix)
+        kind = "fixed16_weights" if fixed16 else "weights"
+        return cls({spec.name: _read_layer(folder, prefix, spec.name, kind) for spec in LAYERS})
+
+    def write(
+        self, folder: Folder, prefix: str = DEFAULT_PREFIX, exponent_bits: ExponentBitsLike = None
+    ) -> None:
+        """Write all four files of each layer. The exponent bits are in none of them: keep a note."""
+        arrays = {}  # complete before a file is touched, since a layer may not fit fixed16
+        for layer, bits in zip(self.layers.values(), exponent_bits_by_layer(exponent_bits), strict=True):
+            arrays[layer.name, "weights"] = layer.as_float()
+            arrays[layer.name, "fixed16_weights"] = layer.as_fixed16(bits.weights)
+            arrays[layer.name, "mask"] = layer.mask
+            arrays[layer.name, "bias"] = layer.bias
+        try:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            for (name, kind), array in arrays.items():
+                raw = array.astype(FILE_TYPES[kind]).tobytes()
+                _path(folder, prefix, name, kind).write_bytes(gzip.compress(raw, compresslevel=6, mtime=0))
+        except OSError as error:
+            raise ThconvError(f"cannot write {error.filename or folder}: {error.strerror}") from error
+
+    @classmethod
+    def random(
+        cls,
+        num_features: int = 160,
+        num_cond_hiddens: int = 512,
+        num_hiddens: int = 1024,
+        *,
+        density: float = 0.08,
+        block: int = BLOCK,
+        seed: int = 0,
+    ) -> Self:
+        """Weights that keep a random share of their block x block squares; by default in Lyra's shape."""
+        if min(num_features, num_cond_hiddens, num_hiddens, block) < 1 or not 0 < density <= 1:
+            raise ThconvError("a random stack needs sizes of at least 1, and a density above 0 and up to 1")
+        rng = np.random.default_rng(seed)
+        shapes = layer_shapes(num_features, num_cond_hiddens, num_hiddens)
+        layers = {}
+        for spec, (rows, columns) in zip(LAYERS, shapes, strict=True):
+            squares = np.zeros((math.ceil(rows / block), math.ceil(columns / block)), bool)
+            squares.flat[rng.choice(squares.size, round(density * squares.size), replace=False)] = True
+            mask = squares.repeat(block, axis=0).repeat(block, axis=1)[:rows, :columns]
+            limit = min(1.0, math.sqrt(3 / (density * columns)))  # keeps the variance from layer to layer
+            layers[spec.name] = rng.uniform(-limit, limit, mask.shape), rng.uniform(-0.1, 0.1, rows), mask
+        return cls(layers)
+
+
+def find_prefixes(folder: Folder) -> list[str]:
+    """The prefixes of the stacks in a folder."""
+    ending = _path(folder, "", LAYERS[0].name, "bias").name
+    return sorted(path.name.removesuffix(ending) for path in Path(folder).glob(f"*{ending}"))
+
+
+def stored_exponent_bits(folder: Folder, prefix: str = DEFAULT_PREFIX) -> list[int | None]:
+    """The exponent bits that each layer's fixed16 weights were written with, judged by its float weights.
+
+    None for a layer that lacks either file, or whose weights are too small to tell.
+    """
+
+    def judge(name: str) -> int | None:
+        try:
+            floats, fixed = (
+                _read_array(folder, prefix, name, kind) for kind in ("weights", "fixed16_weights")
+            )
+        except ThconvError:
+            return None
+        if floats.size != fixed.size:
+            return None
+        largest = floats.argmax()
+        candidates = [
+            bits
+            for bits in range(16)
+            if to_fixed16(floats[largest], 2.0 ** fraction_bits(bits)) == fixed[largest]
+        ]
+        return candidates[0] if len(candidates) == 1 else None
+
+    return [judge(spec.name) for spec in LAYERS]
+
+
+def _path(folder: Folder, prefix: str, name: str, kind: str) -> Path:
+    return Path(folder, f"{prefix}_{name}_{kind}.raw.gz")
+
+
+def _check_prefix(folder: Folder, prefix: str) -> None:
+    if not Path(folder).is_dir():
+        raise ThconvError(f"{folder} is not a folder: wanted the one that holds Lyra's *.raw.gz files")
+    prefixes = find_prefixes(folder)
+    if prefixes and not any(path.name.startswith(f"{prefix}_conv") for path in Path(folder).iterdir()):
+        raise ThconvError(f"{folder} has no stack with the prefix {prefix}, only with {', '.join(prefixes)}")
+
+
+def _read_array(folder: Folder, prefix: str, name: str, kind: str) -> np.ndarray:
+    path, dtype = _path(folder, prefix, name, kind), np.dtype(FILE_TYPES[kind])
+    try:
+        raw = gzip.decompress(path.read_bytes())
+    except (OSError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise ThconvError(f"layer {name}: cannot read {path}: {reason}") from error
+    if not raw or len(raw) % dtype.itemsize:
+        raise ThconvError(f"layer {name}: {path} holds {len(raw)} bytes, which is no array of {dtype.name}")
+    return np.frombuffer(raw, dtype)
+
+
+def _read_layer(folder: Folder, prefix: str, name: str, weights_kind: str) -> tuple[np.ndarray, ...]:
+    weights, bias, mask = (_read_array(folder, prefix, name, kind) for kind in (weights_kind, "bias", "mask"))
+    if weights.size % bias.size or mask.size != weights.size:
+        raise ThconvError(
+            f"layer {name}: {_path(folder, prefix, name, '*')} hold {weights.size} {weights_kind}, {mask.size} "
+            f"mask values and {bias.size} biases; wanted a mask value a weight, and a row of weights a bias"
+        )
+    return weights.reshape(bias.size, -1), bias, mask.reshape(bias.size, -1)
