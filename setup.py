@@ -1,3 +1,50 @@
-from setuptools import setup
+"""Builds the C extension. Everything else about the package is in setup.cfg."""
 
-setup()
+import sysconfig
+from glob import glob
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+KERNELS = "thconv_cli/backends/kernels"
+
+# Each kernel body is compiled once for each of these. The lists match EACH_ISA in isa.c.
+ISAS = {
+    "x86_64": {
+        "baseline": [],
+        "avx2": ["-mavx2", "-mfma"],
+        "avx512": ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma"],
+    },
+    "aarch64": {"neon": []},
+    "arm64": {"neon": []},
+}
+# In ISO mode gcc emits no fused multiply-add unless it is told to.
+FLAGS = ["-std=c11", "-O3", "-g0", "-ffp-contract=fast", "-fvisibility=hidden", "-Wall", "-Wextra"]
+
+
+class BuildForEachIsa(build_ext):
+    def build_extension(self, ext):
+        machine = sysconfig.get_platform().rpartition("-")[2]
+        ext.extra_objects = []
+        for isa, isa_flags in ISAS.get(machine, {"baseline": []}).items():
+            ext.extra_objects += self.compiler.compile(
+                sorted(glob(f"{KERNELS}/*_body.c")),
+                output_dir=f"{self.build_temp}/{isa}",
+                macros=[("THC_ISA", isa)],
+                extra_postargs=FLAGS + isa_flags,
+            )
+        super().build_extension(ext)
+
+
+kernels = Extension(
+    "thconv_cli.backends._kernels",
+    sources=[source for source in sorted(glob(f"{KERNELS}/*.c")) if not source.endswith("_body.c")],
+    depends=sorted(glob(f"{KERNELS}/*.[ch]")),
+    define_macros=[("Py_LIMITED_API", "0x030B0000")],
+    extra_compile_args=FLAGS,
+    extra_link_args=["-pthread"],
+    py_limited_api=True,
+    optional=True,  # without a compiler the package installs all the same, and runs on NumPy
+)
+
+setup(ext_modules=[kernels], cmdclass={"build_ext": BuildForEachIsa})

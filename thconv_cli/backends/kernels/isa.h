@@ -1,0 +1,11 @@
+/* The instruction sets that this build holds, each with its own copy of every kernel body. */
+#pragma once
+
+#include <stdbool.h>
+
+struct isa {
+    const char *name;
+    bool (*runs_here)(void);
+};
+
+extern const struct isa thc_isas[]; /* the fastest first; ends with a NULL name */

@@ -1,0 +1,25 @@
+/* thconv_cli.backends._kernels. Its functions are described in _kernels.pyi. */
+#include "binding.h"
+
+static PyObject *isas(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    PyObject *names = PyList_New(0);
+    for (const struct isa *isa = thc_isas; names && isa->name; isa++) {
+        if (!isa->runs_here())
+            continue;
+        PyObject *name = PyUnicode_FromString(isa->name);
+        if (!name || PyList_Append(names, name) < 0)
+            Py_CLEAR(names);
+        Py_XDECREF(name);
+    }
+    return names;
+}
+
+static PyMethodDef functions[] = {{"isas", isas, METH_NOARGS, NULL}, {0}};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_kernels", .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__kernels(void)
+{
+    return PyModule_Create(&definition);
+}
