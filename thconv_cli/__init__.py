@@ -11,13 +11,51 @@ __version__ = "0.1.0"
 # Each public name stands twice: here for type checkers, and in _EXPORTS for the running program.
 if TYPE_CHECKING:
     from .errors import ThconvError as ThconvError
+    from .layer.convolution import Convolution as Convolution
     from .lyra.conditioning import Conditioning as Conditioning
     from .lyra.weights import ConditioningWeights as ConditioningWeights
+    from .plan.compile import compile_grid as compile_grid
+    from .plan.computation import ConvolutionComputation as ConvolutionComputation
+    from .plan.computation import ConvolutionStep as ConvolutionStep
+    from .plan.grid import get_computation_io as get_computation_io
+    from .plan.grid import get_indexes_for_computation as get_indexes_for_computation
+    from .plan.indexes import NO_TIME as NO_TIME
+    from .plan.io import ConvolutionComputationIo as ConvolutionComputationIo
+    from .plan.model import ConvolutionModel as ConvolutionModel
+    from .plan.objects import read_object as read_object
+    from .plan.objects import write_object as write_object
+    from .plan.plan import Plan as Plan
+    from .plan.plan import compile_plan as compile_plan
+    from .plan.stages import append_input_frames as append_input_frames
+    from .plan.stages import check_model_and_io as check_model_and_io
+    from .plan.stages import make_computation as make_computation
+    from .plan.stages import pad_computation_input_time as pad_computation_input_time
+    from .plan.stages import pad_model_height as pad_model_height
+    from .plan.stages import un_pad_model_height as un_pad_model_height
+    from .plan.stages import unpad_model_height as unpad_model_height
 
 _EXPORTS = {
     "errors": ["ThconvError"],
+    "layer.convolution": ["Convolution"],
     "lyra.conditioning": ["Conditioning"],
     "lyra.weights": ["ConditioningWeights"],
+    "plan.compile": ["compile_grid"],
+    "plan.computation": ["ConvolutionComputation", "ConvolutionStep"],
+    "plan.grid": ["get_computation_io", "get_indexes_for_computation"],
+    "plan.indexes": ["NO_TIME"],
+    "plan.io": ["ConvolutionComputationIo"],
+    "plan.model": ["ConvolutionModel"],
+    "plan.objects": ["read_object", "write_object"],
+    "plan.plan": ["Plan", "compile_plan"],
+    "plan.stages": [
+        "append_input_frames",
+        "check_model_and_io",
+        "make_computation",
+        "pad_computation_input_time",
+        "pad_model_height",
+        "un_pad_model_height",
+        "unpad_model_height",
+    ],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULE_OF)

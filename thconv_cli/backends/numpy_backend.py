@@ -1,4 +1,4 @@
-"""The computation's steps as written: gather heights, then one matrix product. The twin of the fast kernels."""
+"""The steps as written: gather heights, then one matrix product. The slow twin of the native kernels."""
 
 from collections.abc import Iterator
 

@@ -94,7 +94,7 @@ def append_input_frames(
 def make_computation(
     model: ConvolutionModel, io: ConvolutionComputationIo, max_memory_mb: float = DEFAULT_MAX_MEMORY_MB
 ) -> ConvolutionComputation:
-    """Stage 4: one step for each time offset, given a model and an io that have been through stages 1 to 3."""
+    """Stage 4: one step for each time offset, given a model and an io from stages 1 to 3."""
     heights = model.input_heights()
     steps = []
     first_tap = 0
@@ -137,6 +137,9 @@ def unpad_model_height(
     height_in = computation.height_in // model_padded.height_in * model.height_in
     steps = tuple(map(unpadded, computation.steps))
     return _with_temp_size(replace(computation, height_in=height_in, steps=steps))
+
+
+un_pad_model_height = unpad_model_height  # UnPadModelHeight, word for word
 
 
 def _with_temp_size(computation: ConvolutionComputation) -> ConvolutionComputation:
