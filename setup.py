@@ -39,7 +39,7 @@ class BuildForEachIsa(build_ext):
 kernels = Extension(
     "thconv_cli.backends._kernels",
     sources=[source for source in sorted(glob(f"{KERNELS}/*.c")) if not source.endswith("_body.c")],
-    depends=sorted(glob(f"{KERNELS}/*.[ch]")),
+    depends=sorted(glob(f"{KERNELS}/**/*.[ch]", recursive=True)),
     define_macros=[("Py_LIMITED_API", "0x030B0000")],
     extra_compile_args=FLAGS,
     extra_link_args=["-pthread"],

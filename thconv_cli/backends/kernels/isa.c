@@ -1,6 +1,6 @@
 #include "isa.h"
 
-#include <stddef.h>
+#include "conv.h"
 
 /* These lists match ISAS in setup.py. */
 #if defined(__x86_64__)
@@ -16,9 +16,10 @@
 #define EACH_ISA(X) X(baseline, true)
 #endif
 
-#define DECLARE(isa, test) \
+#define DECLARE(isa, test)                           \
+    extern const struct conv_kernels thc_conv_##isa; \
     static bool runs_##isa(void) { return test; }
 EACH_ISA(DECLARE)
 
-#define ENTRY(isa, test) {#isa, runs_##isa},
+#define ENTRY(isa, test) {#isa, runs_##isa, &thc_conv_##isa},
 const struct isa thc_isas[] = {EACH_ISA(ENTRY){.name = NULL}};

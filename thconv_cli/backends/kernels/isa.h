@@ -6,6 +6,7 @@
 struct isa {
     const char *name;
     bool (*runs_here)(void);
+    const struct conv_kernels *conv;
 };
 
 extern const struct isa thc_isas[]; /* the fastest first; ends with a NULL name */

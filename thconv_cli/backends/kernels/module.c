@@ -1,6 +1,8 @@
 /* thconv_cli.backends._kernels. Its functions are described in _kernels.pyi. */
 #include "binding.h"
 
+extern PyMethodDef thc_conv_functions[];
+
 static PyObject *isas(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
 {
     PyObject *names = PyList_New(0);
@@ -21,5 +23,8 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_kernels", .m
 
 PyMODINIT_FUNC PyInit__kernels(void)
 {
-    return PyModule_Create(&definition);
+    PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddFunctions(module, thc_conv_functions) < 0)
+        Py_CLEAR(module);
+    return module;
 }

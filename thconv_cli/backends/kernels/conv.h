@@ -1,0 +1,106 @@
+/* The convolution kernels, as their binding sees them. The caller owns all memory.
+ *
+ * Forward and backward-data are one operation, `apply`, given different tables and weights.
+ * Backward-params is `gradient`. Each comes in a direct and a Winograd form.
+ *
+ * Packed weights are [panel][point][input filter][panel_width output filters]. The direct form has
+ * one point for each tap. The last panel is filled up with zeros.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "matrix.h"
+
+/* The most frames or heights in a Winograd tile, and the most points along one of its axes. */
+enum { MAX_TILE = 32 };
+
+/* A sparse matrix, row after row. A term whose column is -1 ends a row. */
+struct term {
+    int32_t column;
+    float weight;
+};
+
+struct sparse {
+    const struct term *terms;
+    int rows, cols;
+};
+
+/* out = relu(sum + bias) * scale + offset + residual_scale * residual, less the parts that are NULL.
+ * The vectors are padded to whole panels; scale and offset come together. The residual may be `out`. */
+struct epilogue {
+    const float *bias, *scale, *offset;
+    bool relu;
+    struct matrix residual;
+    float residual_scale;
+};
+
+/* What a call may use. Every kernel returns 0 when it has run; if `size` floats are too few, it does
+ * nothing and returns the number that it wants. It wants no more than `limit`, if it can manage. */
+struct resources {
+    int threads;
+    float *workspace;
+    ptrdiff_t size, limit;
+};
+
+/* Kaldi's parameter matrix, [output filter][tap][input filter], and how it maps to packed weights. */
+struct params {
+    struct matrix matrix;
+    int filters_in;
+    struct sparse mix; /* points x taps for packing; taps x points for a gradient */
+};
+
+/* One pass. Rows are by time, then image; rows outside `in` count as zeros. */
+struct pass {
+    struct matrix in, out; /* a gradient reads both: `out` is the output's derivative */
+    ptrdiff_t images;
+    int filters_in, filters_out, points;
+
+    const float *weights; /* for `apply` */
+    struct epilogue epilogue;
+
+    struct params deriv; /* for `gradient`: deriv = alpha * result, plus deriv if `add` */
+    float alpha;
+    bool add;
+};
+
+/* The direct form. Output row i at height k sums, over runs[starts[k]] to runs[starts[k + 1] - 1],
+ * `length` adjacent inputs of row i + shift * images times as many adjacent rows of a weight panel.
+ * Padding and absent offsets are in no run, and so cost nothing. */
+struct run {
+    int32_t shift, column, weight_row, length;
+};
+
+struct direct {
+    const int32_t *starts;
+    const struct run *runs;
+    int heights;
+};
+
+/* The Winograd form. Along one axis of one matrix, tile i covers `size` positions from
+ * start + i * step. The transform takes those to points, or for the output of `apply`, back. */
+struct axis {
+    int start, step, size, points;
+    struct sparse transform;
+};
+
+/* How a matrix is cut into tiles. A row holds `frames` consecutive frames of `heights` heights each. */
+struct tiling {
+    struct axis time, height;
+    int frames, heights;
+};
+
+struct winograd {
+    struct tiling in, out; /* the output's tiles start at 0 and abut */
+};
+
+struct conv_kernels {
+    int panel_width;
+    /* `transposed` swaps the roles of input and output filters, for backward-data. */
+    ptrdiff_t (*pack)(const struct params *, bool transposed, float *packed, const struct resources *);
+    ptrdiff_t (*direct_apply)(const struct pass *, const struct direct *, const struct resources *);
+    ptrdiff_t (*direct_gradient)(const struct pass *, const struct direct *, const struct resources *);
+    ptrdiff_t (*winograd_apply)(const struct pass *, const struct winograd *, const struct resources *);
+    ptrdiff_t (*winograd_gradient)(const struct pass *, const struct winograd *, const struct resources *);
+};

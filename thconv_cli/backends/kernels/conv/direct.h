@@ -1,0 +1,152 @@
+/* The direct form: the micro-kernel follows the plan's runs through the input where it lies. */
+#pragma once
+
+#include "epilogue.h"
+#include "gradient.h"
+
+struct direct_call {
+    const struct pass *pass;
+    const struct direct *form;
+    ptrdiff_t depth; /* rows in a panel of weights */
+    struct schedule schedule;
+};
+
+/* One height and one panel of some rows. */
+struct column {
+    const struct pass *pass;
+    const struct run *runs, *runs_end;
+    const float *weights, *zeros;
+    ptrdiff_t column, filter;
+};
+
+INLINE void convolve_rows(const int rows, const int vectors, const struct column *c, ptrdiff_t row,
+                          struct lookahead *ahead)
+{
+    struct matrix in = c->pass->in;
+    vf32 sums[ROWS][2];
+    UNROLLED for (int i = 0; i < rows; i++)
+        sums[i][0] = sums[i][1] = (vf32){0};
+    for (const struct run *run = c->runs; run < c->runs_end; run++) {
+        ptrdiff_t first = row + run->shift * c->pass->images;
+        const float *a[ROWS];
+        UNROLLED for (int i = 0; i < rows; i++) {
+            bool inside = (size_t)(first + i) < (size_t)in.rows;
+            a[i] = inside ? in.data + (first + i) * in.stride + run->column : c->zeros;
+        }
+        const float *b = c->weights + (ptrdiff_t)run->weight_row * PANEL;
+        multiply(rows, vectors, sums, a, 1, b, PANEL, run->length, ahead);
+    }
+    UNROLLED for (int i = 0; i < rows; i++)
+        finish(vectors, sums[i], c->pass, row + i, c->column, c->filter);
+}
+
+static void convolve_column(const struct column *c, struct range rows, struct lookahead ahead)
+{
+    bool wide = c->pass->filters_out - c->filter > LANES;
+    for (ptrdiff_t row = rows.begin, count; row < rows.end; row += count) {
+        count = next_rows(rows.end - row);
+#define CALL(n) (wide ? convolve_rows(n, 2, c, row, &ahead) : convolve_rows(n, 1, c, row, &ahead))
+        WITH_CONSTANT(count, ROWS, CALL)
+#undef CALL
+    }
+}
+
+static void direct_apply_job(void *context, int thread, int threads)
+{
+    struct direct_call *call = context;
+    const struct pass *pass = call->pass;
+    const struct direct *form = call->form;
+    ptrdiff_t panel_floats = call->depth * PANEL;
+    float *zeros = memset(scratch_of(&call->schedule, thread), 0, call->depth * sizeof(float));
+
+    FOR_MY_PIECES(number, &call->schedule, thread, threads) {
+        struct piece piece = piece_at(&call->schedule, number);
+        ptrdiff_t steps = CEIL_DIV(piece.units.end - piece.units.begin, ROWS) * call->depth;
+        for (ptrdiff_t height = 0; height < form->heights; height++)
+            for (ptrdiff_t panel = piece.panels.begin; panel < piece.panels.end; panel++) {
+                struct column column = {
+                    pass, form->runs + form->starts[height], form->runs + form->starts[height + 1],
+                    pass->weights + panel * panel_floats, zeros, height * pass->filters_out, panel * PANEL,
+                };
+                ptrdiff_t next = panel + 1 < piece.panels.end ? panel + 1 : piece.panels.begin;
+                convolve_column(&column, piece.units,
+                                look_ahead(pass->weights + next * panel_floats, panel_floats, steps));
+            }
+    }
+}
+
+static ptrdiff_t direct_apply(const struct pass *pass, const struct direct *form,
+                              const struct resources *resources)
+{
+    struct direct_call call = {.pass = pass, .form = form, .depth = (ptrdiff_t)pass->points * pass->filters_in};
+    struct demand demand = {
+        .units = pass->out.rows,
+        .block = 48,
+        .panels = CEIL_DIV(pass->filters_out, PANEL),
+        .multiply_adds = (double)pass->out.rows * pass->out.cols * call.depth,
+        .fixed_floats = call.depth,
+    };
+    ptrdiff_t wanted = make_schedule(&call.schedule, demand, resources);
+    if (!wanted)
+        thc_parallel(call.schedule.threads, direct_apply_job, &call);
+    return wanted;
+}
+
+/* The gradient's unit is a pixel: one height of one row. It gathers what each pixel of a block read,
+ * GATHERED values at a time. */
+enum { GATHERED = 288 };
+
+/* What output row `row` at `height` multiplied with these rows of the weights. */
+static void gather(const struct pass *pass, const struct direct *form, ptrdiff_t row, ptrdiff_t height,
+                   struct range weight_rows, float *to)
+{
+    ptrdiff_t done = weight_rows.begin;
+    for (int32_t i = form->starts[height]; i < form->starts[height + 1]; i++) {
+        struct run run = form->runs[i];
+        ptrdiff_t source = row + run.shift * pass->images;
+        ptrdiff_t begin = MAX(run.weight_row, done), end = MIN(run.weight_row + run.length, weight_rows.end);
+        if (begin >= end || source < 0 || source >= pass->in.rows)
+            continue;
+        if (begin > done)
+            memset(to + (done - weight_rows.begin), 0, (begin - done) * sizeof(float));
+        memcpy(to + (begin - weight_rows.begin),
+               pass->in.data + source * pass->in.stride + run.column + (begin - run.weight_row),
+               (end - begin) * sizeof(float));
+        done = end;
+    }
+    memset(to + (done - weight_rows.begin), 0, (weight_rows.end - done) * sizeof(float));
+}
+
+static void add_pixels(const struct gradient *g, struct range pixels, struct sums sums, float *scratch)
+{
+    const struct pass *pass = g->pass;
+    const struct direct *form = g->form;
+    ptrdiff_t count = pixels.end - pixels.begin, depth = (ptrdiff_t)pass->points * pass->filters_in;
+    struct matrix out = {scratch, count, pass->filters_out, odd_pitch(pass->filters_out)};
+    struct matrix in = {scratch + count * out.stride, count, 0, odd_pitch(MIN(depth, GATHERED))};
+
+    for (ptrdiff_t first = 0; first < depth; first += GATHERED) {
+        in.cols = MIN(GATHERED, depth - first);
+        for (ptrdiff_t i = 0; i < count; i++) {
+            ptrdiff_t row = (pixels.begin + i) / form->heights, height = (pixels.begin + i) % form->heights;
+            gather(pass, form, row, height, (struct range){first, first + in.cols}, in.data + i * in.stride);
+            if (first == 0)
+                memcpy(out.data + i * out.stride, pass->out.data + row * pass->out.stride + height * out.cols,
+                       out.cols * sizeof(float));
+        }
+        add_outer_products(sums, first, in, out, scratch, 0);
+    }
+}
+
+static ptrdiff_t direct_gradient(const struct pass *pass, const struct direct *form,
+                                 const struct resources *resources)
+{
+    struct gradient gradient = {.pass = pass, .form = form, .add_block = add_pixels};
+    ptrdiff_t depth = (ptrdiff_t)pass->points * pass->filters_in;
+    struct demand demand = {
+        .units = pass->out.rows * form->heights,
+        .block = 96,
+        .unit_floats = odd_pitch(pass->filters_out) + odd_pitch(MIN(depth, GATHERED)),
+    };
+    return run_gradient(&gradient, demand, resources);
+}

@@ -1,0 +1,52 @@
+/* From sums in registers to the output matrix. */
+#pragma once
+
+#include "../conv.h"
+#include "../vec.h"
+
+/* The last vector of a pixel may hold fewer than LANES filters. */
+INLINE vf32 load_some(const float *from, ptrdiff_t count)
+{
+    float lanes[LANES] = {0};
+    if (count >= LANES)
+        return load(from);
+    memcpy(lanes, from, count * sizeof(float));
+    return load(lanes);
+}
+
+INLINE void store_some(float *to, vf32 v, ptrdiff_t count)
+{
+    float lanes[LANES];
+    if (count >= LANES) {
+        store(to, v);
+        return;
+    }
+    store(lanes, v);
+    memcpy(to, lanes, count * sizeof(float));
+}
+
+/* Store the sums of the filters from `filter` on, in the pixel that starts at out[row][column]. */
+INLINE void finish(const int vectors, vf32 *sums, const struct pass *pass, ptrdiff_t row, ptrdiff_t column,
+                   ptrdiff_t filter)
+{
+    const struct epilogue *e = &pass->epilogue;
+    const int last = vectors - 1;
+    ptrdiff_t in_last = pass->filters_out - filter - last * LANES;
+    if (e->bias)
+        UNROLLED for (int v = 0; v < vectors; v++)
+            sums[v] += load(e->bias + filter + v * LANES);
+    if (e->relu)
+        UNROLLED for (int v = 0; v < vectors; v++)
+            sums[v] = relu(sums[v]);
+    if (e->scale)
+        UNROLLED for (int v = 0; v < vectors; v++)
+            sums[v] = sums[v] * load(e->scale + filter + v * LANES) + load(e->offset + filter + v * LANES);
+    if (e->residual.data) {
+        const float *from = e->residual.data + row * e->residual.stride + column + filter;
+        UNROLLED for (int v = 0; v < vectors; v++)
+            sums[v] += e->residual_scale * load_some(from + v * LANES, v < last ? LANES : in_last);
+    }
+    float *to = pass->out.data + row * pass->out.stride + column + filter;
+    UNROLLED for (int v = 0; v < vectors; v++)
+        store_some(to + v * LANES, sums[v], v < last ? LANES : in_last);
+}

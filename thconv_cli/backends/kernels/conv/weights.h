@@ -1,0 +1,129 @@
+/* From Kaldi's parameter matrix to packed weights and, for a gradient, back.
+ *
+ * Both go through a staging area, [tap][SLICE input filters][PANEL output filters], which stays in cache.
+ */
+#pragma once
+
+#include "schedule.h"
+#include "transform.h"
+
+enum { SLICE = 32, STAGE = SLICE * PANEL + LINE /* floats from one tap to the next */ };
+
+typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+
+#if defined(__clang__) || __GNUC__ >= 12
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int32_t __attribute__((vector_size(16)))){__VA_ARGS__})
+#endif
+
+/* to[j][i] = scale * from[i][j], plus to[j][i] if `add`, in squares of four where it can. */
+INLINE void transpose(struct matrix from, float *to, ptrdiff_t to_stride, float scale, bool add)
+{
+    ptrdiff_t rows = from.rows / 4 * 4, cols = from.cols / 4 * 4;
+    for (ptrdiff_t i = 0; i < rows; i += 4)
+        for (ptrdiff_t j = 0; j < cols; j += 4) {
+            quad q[4];
+            UNROLLED for (int k = 0; k < 4; k++)
+                q[k] = scale * *(const quad *)(from.data + (i + k) * from.stride + j);
+            UNROLLED for (int round = 0; round < 2; round++) { /* two perfect shuffles transpose a square */
+                quad a = q[0], b = q[1], c = q[2], d = q[3];
+                q[0] = SHUFFLE(a, c, 0, 4, 1, 5), q[1] = SHUFFLE(a, c, 2, 6, 3, 7);
+                q[2] = SHUFFLE(b, d, 0, 4, 1, 5), q[3] = SHUFFLE(b, d, 2, 6, 3, 7);
+            }
+            UNROLLED for (int k = 0; k < 4; k++) {
+                quad *target = (quad *)(to + (j + k) * to_stride + i);
+                if (add)
+                    q[k] += *target;
+                *target = q[k];
+            }
+        }
+    for (ptrdiff_t i = 0; i < from.rows; i++)
+        for (ptrdiff_t j = i < rows ? cols : 0; j < from.cols; j++)
+            to[j * to_stride + i] = scale * from.data[i * from.stride + j] + (add ? to[j * to_stride + i] : 0);
+}
+
+/* Scratch for packing or unpacking: the staging area, then one pointer for each column of the mix. */
+INLINE ptrdiff_t staging_floats(ptrdiff_t taps, ptrdiff_t pointers)
+{
+    return taps * STAGE + ROUND_UP(2 * pointers, LINE);
+}
+
+struct packing {
+    const struct params *params;
+    bool transposed;
+    float *packed;
+    ptrdiff_t depth, width; /* the filters that a panel runs along, and those that are cut into panels */
+    struct schedule schedule;
+};
+
+static void pack_panel(const struct packing *p, ptrdiff_t panel, float *stage)
+{
+    struct matrix params = p->params->matrix;
+    struct sparse mix = p->params->mix;
+    ptrdiff_t first = panel * PANEL, width = MIN(PANEL, p->width - first);
+    const float **taps = (const float **)(stage + mix.cols * STAGE);
+    point_at_rows(taps, mix.cols, stage, STAGE);
+    if (width < PANEL)
+        memset(stage, 0, mix.cols * STAGE * sizeof(float));
+
+    for (ptrdiff_t k = 0; k < p->depth; k += SLICE) {
+        ptrdiff_t depth = MIN(SLICE, p->depth - k);
+        for (ptrdiff_t tap = 0; tap < mix.cols; tap++) {
+            float *from = params.data + tap * p->params->filters_in, *to = stage + tap * STAGE;
+            if (p->transposed)
+                for (ptrdiff_t i = 0; i < depth; i++)
+                    memcpy(to + i * PANEL, from + (k + i) * params.stride + first, width * sizeof(float));
+            else
+                transpose((struct matrix){from + first * params.stride + k, width, depth, params.stride}, to,
+                          PANEL, 1, false);
+        }
+        float *to = p->packed + (panel * mix.rows * p->depth + k) * PANEL;
+        transform(mix, taps, 0, to, p->depth * PANEL, depth * PANEL);
+    }
+}
+
+static void pack_job(void *context, int thread, int threads)
+{
+    struct packing *p = context;
+    struct range panels = share(p->schedule.panels, thread, threads);
+    for (ptrdiff_t panel = panels.begin; panel < panels.end; panel++)
+        pack_panel(p, panel, scratch_of(&p->schedule, thread));
+}
+
+static ptrdiff_t pack(const struct params *params, bool transposed, float *packed,
+                      const struct resources *resources)
+{
+    struct packing p = {.params = params, .transposed = transposed, .packed = packed};
+    p.depth = transposed ? params->matrix.rows : params->filters_in;
+    p.width = transposed ? params->filters_in : params->matrix.rows;
+    struct demand demand = {
+        .units = 1,
+        .panels = CEIL_DIV(p.width, PANEL),
+        .multiply_adds = 16.0 * params->mix.rows * p.depth * p.width, /* a stored weight costs about that */
+        .fixed_floats = staging_floats(params->mix.cols, params->mix.cols),
+    };
+    ptrdiff_t wanted = make_schedule(&p.schedule, demand, resources);
+    if (!wanted)
+        thc_parallel(p.schedule.threads, pack_job, &p);
+    return wanted;
+}
+
+/* Deliver one panel of a gradient, which lies in `sums` as packed weights would. */
+static void unpack_panel(const struct pass *pass, ptrdiff_t panel, const float *sums, float *stage)
+{
+    struct matrix deriv = pass->deriv.matrix;
+    struct sparse mix = pass->deriv.mix;
+    ptrdiff_t first = panel * PANEL, width = MIN(PANEL, pass->filters_out - first);
+    const float **points = (const float **)(stage + mix.rows * STAGE);
+    point_at_rows(points, mix.cols, sums, (ptrdiff_t)pass->filters_in * PANEL);
+
+    for (ptrdiff_t k = 0; k < pass->filters_in; k += SLICE) {
+        ptrdiff_t depth = MIN(SLICE, pass->filters_in - k);
+        transform(mix, points, k * PANEL, stage, STAGE, depth * PANEL);
+        for (ptrdiff_t tap = 0; tap < mix.rows; tap++)
+            transpose((struct matrix){stage + tap * STAGE, depth, width, PANEL},
+                      deriv.data + first * deriv.stride + tap * pass->filters_in + k, deriv.stride,
+                      pass->alpha, pass->add);
+    }
+}

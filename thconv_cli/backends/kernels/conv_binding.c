@@ -1,0 +1,268 @@
+/* The Python face of conv.h. Every shape and table entry is checked here, so the kernels check nothing. */
+#include "binding.h"
+#include "conv.h"
+
+/* Sizes are at most this, so that a product of any two fits a ptrdiff_t with room to spare. */
+enum { MAX_SIZE = 1 << 28 };
+
+static bool is_size(ptrdiff_t n)
+{
+    return 1 <= n && n <= MAX_SIZE;
+}
+
+static bool get_resources(struct loans *loans, PyObject *tuple, const struct conv_kernels **kernels,
+                          struct resources *r)
+{
+    const char *name;
+    const struct isa *isa;
+    PyObject *workspace;
+    if (!PyArg_ParseTuple(tuple, "sinO", &name, &r->threads, &r->limit, &workspace) || !(isa = find_isa(name)))
+        return false;
+    *kernels = isa->conv;
+    return (r->workspace = borrow_array(loans, workspace, "the workspace", WRITE, 'f', &r->size)) &&
+           require((uintptr_t)r->workspace % 64 == 0, "the workspace must start on a cache line");
+}
+
+static bool get_sparse(struct loans *loans, PyObject *tuple, struct sparse *matrix)
+{
+    PyObject *terms;
+    ptrdiff_t length, rows = 0;
+    if (!PyArg_Parse(tuple, "(Oii)", &terms, &matrix->rows, &matrix->cols) ||
+        !(matrix->terms = borrow_array(loans, terms, "a sparse matrix", READ, 'i', &length)))
+        return false;
+    bool sound = is_size(matrix->rows) && is_size(matrix->cols);
+    for (ptrdiff_t i = 0; i < length / 2; i++) {
+        rows += matrix->terms[i].column < 0;
+        sound &= matrix->terms[i].column < matrix->cols;
+    }
+    return require(sound && rows == matrix->rows, "a sparse matrix does not have its stated shape");
+}
+
+/* `taps` points into params->mix. */
+static bool get_params(struct loans *loans, PyObject *matrix, PyObject *mix, enum access access, const int *taps,
+                       struct params *params)
+{
+    if (!borrow_matrix(loans, matrix, "the parameters", access, &params->matrix) ||
+        !get_sparse(loans, mix, &params->mix))
+        return false;
+    params->filters_in = params->matrix.cols / *taps;
+    return require(is_size(params->matrix.rows) && is_size(params->matrix.cols) &&
+                       params->matrix.cols % *taps == 0,
+                   "the parameters' columns are not a whole number for each tap");
+}
+
+/* Whether `length` floats are exactly the packed weights of these sizes. */
+static bool fits_packed(ptrdiff_t length, int panel_width, ptrdiff_t points, ptrdiff_t depth, ptrdiff_t width)
+{
+    ptrdiff_t padded = (width + panel_width - 1) / panel_width * panel_width;
+    return require(length % padded == 0 && length / padded == points * depth,
+                   "the packed weights have the wrong size");
+}
+
+static bool get_matrices(struct loans *loans, PyObject *in, PyObject *out, enum access access, struct pass *pass)
+{
+    return borrow_matrix(loans, in, "the input", READ, &pass->in) &&
+           borrow_matrix(loans, out, "the output", access, &pass->out) &&
+           require(pass->in.rows > 0 && pass->out.rows > 0 && is_size(pass->in.cols) &&
+                       is_size(pass->out.cols) && is_size(pass->images) && is_size(pass->filters_in) &&
+                       is_size(pass->filters_out) && is_size(pass->points) &&
+                       is_size((ptrdiff_t)pass->points * pass->filters_in),
+                   "a size is zero or too large");
+}
+
+static bool get_epilogue(struct loans *loans, PyObject *tuple, PyObject *residual, int panel_width,
+                         struct pass *pass)
+{
+    struct epilogue *e = &pass->epilogue;
+    PyObject *vectors[3];
+    const float **data[3] = {&e->bias, &e->scale, &e->offset};
+    int relu;
+    if (!PyArg_ParseTuple(tuple, "OpOOf", &vectors[0], &relu, &vectors[1], &vectors[2], &e->residual_scale))
+        return false;
+    e->relu = relu;
+    for (int i = 0; i < 3; i++) {
+        ptrdiff_t length;
+        if (vectors[i] != Py_None &&
+            !((*data[i] = borrow_array(loans, vectors[i], "an epilogue vector", READ, 'f', &length)) &&
+              fits_packed(length, panel_width, 1, 1, pass->filters_out)))
+            return false;
+    }
+    return require(!e->scale == !e->offset, "scale and offset come together") &&
+           (residual == Py_None ||
+            (borrow_matrix(loans, residual, "the residual", READ, &e->residual) &&
+             require(e->residual.rows == pass->out.rows && e->residual.cols == pass->out.cols,
+                     "the residual differs in shape from the output")));
+}
+
+static bool get_direct(struct loans *loans, PyObject *tuple, const struct pass *pass, struct direct *form)
+{
+    PyObject *starts, *runs;
+    ptrdiff_t num_starts, run_fields;
+    if (!PyArg_ParseTuple(tuple, "sOO", &(const char *){NULL}, &starts, &runs) ||
+        !(form->starts = borrow_array(loans, starts, "the run starts", READ, 'i', &num_starts)) ||
+        !(form->runs = borrow_array(loans, runs, "the runs", READ, 'i', &run_fields)) ||
+        !require(is_size(num_starts) && (num_starts - 1) * pass->filters_out == pass->out.cols,
+                 "the output's columns are not its heights times its filters"))
+        return false;
+    form->heights = num_starts - 1;
+    bool sound = true;
+    for (ptrdiff_t i = 0; i < num_starts; i++)
+        sound &= 0 <= form->starts[i] && form->starts[i] <= run_fields / 4;
+    for (const struct run *run = form->runs; run < form->runs + run_fields / 4; run++)
+        sound &= is_size(run->length) && run->column >= 0 && run->column <= pass->in.cols - run->length &&
+                 run->weight_row >= 0 && run->weight_row <= pass->points * pass->filters_in - run->length;
+    return require(sound, "a run lies outside the input or the weights");
+}
+
+static bool get_axis(struct loans *loans, PyObject *tuple, bool to_points, struct axis *axis)
+{
+    PyObject *transform;
+    if (!PyArg_Parse(tuple, "(iiO)", &axis->start, &axis->step, &transform) ||
+        !get_sparse(loans, transform, &axis->transform))
+        return false;
+    axis->size = to_points ? axis->transform.cols : axis->transform.rows;
+    axis->points = to_points ? axis->transform.rows : axis->transform.cols;
+    return require(axis->size <= MAX_TILE && axis->points <= MAX_TILE && is_size(axis->step),
+                   "a tile is too large");
+}
+
+static bool get_tiling(struct loans *loans, PyObject *tuple, bool to_points, ptrdiff_t cols, int filters,
+                       struct tiling *tiling)
+{
+    PyObject *time, *height;
+    return PyArg_Parse(tuple, "(OOii)", &time, &height, &tiling->frames, &tiling->heights) &&
+           get_axis(loans, time, to_points, &tiling->time) &&
+           get_axis(loans, height, to_points, &tiling->height) &&
+           require(is_size(tiling->frames) && is_size(tiling->heights) && cols % filters == 0 &&
+                       (ptrdiff_t)tiling->frames * tiling->heights == cols / filters,
+                   "a matrix's columns are not its frames times its heights times its filters");
+}
+
+static bool abuts(struct axis axis)
+{
+    return axis.start == 0 && axis.step == axis.size;
+}
+
+static bool get_winograd(struct loans *loans, PyObject *tuple, const struct pass *pass, struct winograd *form)
+{
+    PyObject *in, *out;
+    bool for_gradient = !pass->weights;
+    return PyArg_ParseTuple(tuple, "sOO", &(const char *){NULL}, &in, &out) &&
+           get_tiling(loans, in, true, pass->in.cols, pass->filters_in, &form->in) &&
+           get_tiling(loans, out, for_gradient, pass->out.cols, pass->filters_out, &form->out) &&
+           require(abuts(form->out.time) && abuts(form->out.height), "the output's tiles must abut") &&
+           require(form->in.time.points == form->out.time.points &&
+                       form->in.height.points == form->out.height.points &&
+                       form->in.time.points * form->in.height.points == pass->points,
+                   "the transforms disagree on the number of points");
+}
+
+/* Run a checked pass in the form that `tuple` describes: `apply` if it has weights, else `gradient`. */
+static PyObject *run_pass(struct loans *loans, const struct conv_kernels *kernels, const struct pass *pass,
+                          PyObject *tuple, const struct resources *resources)
+{
+    PyObject *name = PyTuple_GetItem(tuple, 0);
+    if (!name || !require(PyUnicode_Check(name), "a form starts with its name"))
+        return NULL;
+    bool is_direct = PyUnicode_CompareWithASCIIString(name, "direct") == 0;
+    struct direct direct;
+    struct winograd winograd;
+    if (!(is_direct ? get_direct(loans, tuple, pass, &direct) : get_winograd(loans, tuple, pass, &winograd)))
+        return NULL;
+
+    PyThreadState *python = PyEval_SaveThread();
+    ptrdiff_t wanted =
+        is_direct ? (pass->weights ? kernels->direct_apply : kernels->direct_gradient)(pass, &direct, resources)
+                  : (pass->weights ? kernels->winograd_apply : kernels->winograd_gradient)(pass, &winograd, resources);
+    PyEval_RestoreThread(python);
+    return PyLong_FromSsize_t(wanted);
+}
+
+static PyObject *apply(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *budget, *form, *weights, *epilogue, *in, *residual, *out, *result = NULL;
+    struct pass pass = {0};
+    if (!PyArg_ParseTuple(arguments, "O!O!(iii)OO!OOOn", &PyTuple_Type, &budget, &PyTuple_Type, &form,
+                          &pass.filters_in, &pass.filters_out, &pass.points, &weights, &PyTuple_Type, &epilogue,
+                          &in, &residual, &out, &pass.images))
+        return NULL;
+    struct loans loans = {.count = 0};
+    const struct conv_kernels *kernels;
+    struct resources resources;
+    ptrdiff_t length;
+    if (get_resources(&loans, budget, &kernels, &resources) && get_matrices(&loans, in, out, WRITE, &pass) &&
+        (pass.weights = borrow_array(&loans, weights, "the weights", READ, 'f', &length)) &&
+        fits_packed(length, kernels->panel_width, pass.points, pass.filters_in, pass.filters_out) &&
+        get_epilogue(&loans, epilogue, residual, kernels->panel_width, &pass))
+        result = run_pass(&loans, kernels, &pass, form, &resources);
+    give_back(&loans);
+    return result;
+}
+
+static PyObject *gradient(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *budget, *form, *mix, *in, *out, *deriv, *result = NULL;
+    struct pass pass = {0};
+    int add;
+    if (!PyArg_ParseTuple(arguments, "O!O!OOOnfOp", &PyTuple_Type, &budget, &PyTuple_Type, &form, &mix, &in, &out,
+                          &pass.images, &pass.alpha, &deriv, &add))
+        return NULL;
+    struct loans loans = {.count = 0};
+    const struct conv_kernels *kernels;
+    struct resources resources;
+    if (get_resources(&loans, budget, &kernels, &resources) &&
+        get_params(&loans, deriv, mix, WRITE, &pass.deriv.mix.rows, &pass.deriv)) {
+        pass.filters_in = pass.deriv.filters_in;
+        pass.filters_out = pass.deriv.matrix.rows;
+        pass.points = pass.deriv.mix.cols;
+        pass.add = add;
+        if (get_matrices(&loans, in, out, READ, &pass))
+            result = run_pass(&loans, kernels, &pass, form, &resources);
+    }
+    give_back(&loans);
+    return result;
+}
+
+static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *budget, *matrix, *mix, *target, *result = NULL;
+    int transposed;
+    if (!PyArg_ParseTuple(arguments, "O!OOpO", &PyTuple_Type, &budget, &matrix, &mix, &transposed, &target))
+        return NULL;
+    struct loans loans = {.count = 0};
+    const struct conv_kernels *kernels;
+    struct resources resources;
+    struct params params;
+    float *packed;
+    ptrdiff_t length;
+    if (get_resources(&loans, budget, &kernels, &resources) &&
+        get_params(&loans, matrix, mix, READ, &params.mix.cols, &params) &&
+        (packed = borrow_array(&loans, target, "the packed weights", WRITE, 'f', &length)) &&
+        fits_packed(length, kernels->panel_width, params.mix.rows,
+                    transposed ? params.matrix.rows : params.filters_in,
+                    transposed ? params.filters_in : params.matrix.rows)) {
+        PyThreadState *python = PyEval_SaveThread();
+        ptrdiff_t wanted = kernels->pack(&params, transposed, packed, &resources);
+        PyEval_RestoreThread(python);
+        result = PyLong_FromSsize_t(wanted);
+    }
+    give_back(&loans);
+    return result;
+}
+
+static PyObject *panel_width(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    const char *name;
+    const struct isa *isa;
+    if (!PyArg_ParseTuple(arguments, "s", &name) || !(isa = find_isa(name)))
+        return NULL;
+    return PyLong_FromLong(isa->conv->panel_width);
+}
+
+PyMethodDef thc_conv_functions[] = {
+    {"apply", apply, METH_VARARGS, NULL},
+    {"gradient", gradient, METH_VARARGS, NULL},
+    {"pack", pack, METH_VARARGS, NULL},
+    {"panel_width", panel_width, METH_VARARGS, NULL},
+    {0},
+};

@@ -1,0 +1,8 @@
+/* The convolution kernels for one instruction set. Their parts are in conv/. */
+#include "conv/direct.h"
+#include "conv/weights.h"
+#include "conv/winograd.h"
+
+const struct conv_kernels WITH_ISA(thc_conv) = {
+    PANEL, pack, direct_apply, direct_gradient, winograd_apply, winograd_gradient,
+};

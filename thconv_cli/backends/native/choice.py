@@ -1,0 +1,107 @@
+"""Chooses how to run a pass, from the computation's shape alone.
+
+Costs are estimates in vector multiply-adds.
+"""
+
+from collections.abc import Iterator
+from itertools import product
+from math import ceil
+
+import numpy as np
+
+from ...plan.computation import ConvolutionComputation
+from ..base import Pass
+from ..stencil import Stencil, find_stencil
+from .axis import AxisAlgorithm, axis_algorithm
+from .forms import Form, direct_form, winograd_form
+
+MAX_ORDER = 42  # 6 x 7 points. Rounding errors grow with the product of the two axes' orders.
+TERM = 1.6
+TERM_OVERHEAD = 3
+WEIGHT = {"forward": 5, "backward-data": 5, "backward-params": 14}
+
+
+def choose_form(computation: ConvolutionComputation, which: Pass, algorithm: str, lanes: int) -> Form:
+    """The cheapest of the direct form and the Winograd tilings that fit the memory limit."""
+    stencil = find_stencil(computation) if algorithm != "direct" else None
+    if stencil:
+        costs = {
+            pair: _winograd_cost(computation, stencil, *pair, which, lanes)
+            for pair in _tilings(stencil, which)
+            if _workspace_mb(computation, *pair, which) <= computation.max_memory_mb
+        }
+        best = min(costs, key=costs.__getitem__, default=None)
+        if best and (algorithm == "winograd" or costs[best] < _direct_cost(computation, which, lanes)):
+            return winograd_form(stencil, computation.height_out, *best, which)
+    return direct_form(computation, which)
+
+
+def _tilings(stencil: Stencil, which: Pass) -> Iterator[tuple[AxisAlgorithm, AxisAlgorithm]]:
+    """Every pair of a time and a height algorithm that saves products and is accurate enough."""
+    axes = [
+        [
+            axis_algorithm(tuple(sorted(set(offsets))), stride, size, which == "backward-data")
+            for size in range(1, 7)
+        ]
+        for offsets, stride in zip(
+            zip(*stencil.offsets, strict=True), (stencil.time_stride, stencil.height_stride), strict=True
+        )
+    ]
+    for time, height in product(*axes):
+        if time and height and 1 < time.order * height.order <= MAX_ORDER:
+            yield time, height
+
+
+def _filters(computation: ConvolutionComputation, which: Pass) -> tuple[int, int]:
+    """How many filters the pass reads and writes."""
+    pair = computation.num_filters_in, computation.num_filters_out
+    return pair[::-1] if which == "backward-data" else pair
+
+
+def _direct_cost(computation: ConvolutionComputation, which: Pass, lanes: int) -> float:
+    filters_in, filters_out = _filters(computation, which)
+    reads = sum(height >= 0 for step in computation.steps for height in step.height_map)
+    taps = sum(map(computation.num_taps, computation.steps))
+    uses = computation.num_t_out * computation.num_images * reads + taps * WEIGHT[which]
+    return uses * filters_in * ceil(filters_out / lanes)
+
+
+def _winograd_cost(
+    computation: ConvolutionComputation,
+    stencil: Stencil,
+    time: AxisAlgorithm,
+    height: AxisAlgorithm,
+    which: Pass,
+    lanes: int,
+) -> float:
+    filters_in, filters_out = _filters(computation, which)
+    frames, heights = ceil(computation.num_t_out / stencil.dilation), computation.height_out
+    if which == "backward-data":
+        frames, heights = (
+            ceil(computation.num_t_in / stencil.dilation) * stencil.time_stride,
+            stencil.height_in,
+        )
+    tiles = ceil(frames / time.tile) * computation.num_images * stencil.dilation * ceil(heights / height.tile)
+
+    def transform(in_time: np.ndarray, in_height: np.ndarray, size: int, filters: int) -> float:
+        terms = np.count_nonzero(in_time) * size + np.count_nonzero(in_height) * time.points
+        return terms * (TERM * ceil(filters / lanes) + TERM_OVERHEAD)
+
+    transforms = transform(time.inputs, height.inputs, height.inputs.shape[1], filters_in)
+    transforms += transform(time.outputs, height.outputs, height.tile, filters_out)
+    products = time.points * height.points * filters_in * ceil(filters_out / lanes)
+    return tiles * transforms + (tiles + WEIGHT[which]) * products
+
+
+def _workspace_mb(
+    computation: ConvolutionComputation, time: AxisAlgorithm, height: AxisAlgorithm, which: Pass
+) -> float:
+    """An upper bound on what one thread needs for the smallest block of tiles, on any instruction set."""
+    filters_in, filters_out = (filters + 32 for filters in _filters(computation, which))
+    points = time.points * height.points
+    block = 12 * points * (filters_in + max(filters_out, 128))
+    one_tile = (
+        (time.points + 1) * max(height.inputs.shape[1], height.tile) * max(filters_in, filters_out, 160)
+    )
+    sums = points * filters_in * filters_out if which == "backward-params" else 0
+    return 4e-6 * (block + one_tile + sums)

@@ -1,0 +1,86 @@
+"""The tables that tell the C kernels how to run one pass. kernels/conv.h describes their fields."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from ...plan.computation import ConvolutionComputation
+from ..base import Pass
+from ..stencil import Stencil, tap_table
+from .axis import AxisAlgorithm
+
+Sparse: TypeAlias = tuple[np.ndarray, int, int]  # terms, rows, columns
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """One way to run one pass."""
+
+    name: str
+    tables: tuple
+    mix: Sparse  # from the parameters' taps to the points of packed weights; for backward-params, back
+    points: int
+    dilation: int = 1  # the kernel is to see this many times the images
+
+
+def direct_form(computation: ConvolutionComputation, which: Pass) -> Form:
+    """Lists, for each height of the result, the runs of adjacent values that it reads."""
+    shifts, maps = tap_table(computation)
+    taps = np.arange(len(maps))
+    output_height, tap = np.nonzero(maps.T >= 0)
+    if which == "backward-data":
+        # With the taps reversed, rising heights of the derivative meet rising weights, and runs join up.
+        taps, filters, heights = taps[::-1], computation.num_filters_out, computation.height_in
+        reads = np.stack([maps[tap, output_height], -shifts[tap], output_height, taps[tap]], axis=1)
+    else:
+        filters, heights = computation.num_filters_in, computation.height_out
+        reads = np.stack([output_height, shifts[tap], maps[tap, output_height], tap], axis=1)
+    reads = reads[np.lexsort((reads[:, 3], reads[:, 0]))]  # height written, shift, height read, point
+
+    continues = (np.diff(reads, axis=0) == (0, 0, 1, 1)).all(axis=1)
+    firsts = np.flatnonzero(np.append(True, ~continues))
+    runs = np.column_stack([reads[firsts, 1:], np.diff(firsts, append=len(reads))])
+    runs[:, 1:] *= filters
+    starts = np.searchsorted(reads[firsts, 0], np.arange(heights + 1))
+    mix = _sparse_from_entries(np.arange(len(taps)), taps, np.ones(len(taps)), (len(taps), len(taps)))
+    return Form("direct", ("direct", starts.astype(np.int32), runs.astype(np.int32)), mix, len(taps))
+
+
+def winograd_form(
+    stencil: Stencil, height_out: int, time: AxisAlgorithm, height: AxisAlgorithm, which: Pass
+) -> Form:
+    """Nests two 1-D algorithms. Backward-params takes the derivative to points by `outputs` transposed."""
+    dense, sparse = (stencil.time_stride, stencil.height_in), (1, height_out)
+    shape_in, shape_out = (sparse, dense) if which == "backward-data" else (dense, sparse)
+    flip = which == "backward-params"
+    axes_in = [(axis.start, axis.step, _sparse(axis.inputs)) for axis in (time, height)]
+    axes_out = [(0, axis.tile, _sparse(axis.outputs.T if flip else axis.outputs)) for axis in (time, height)]
+
+    time_tap, height_tap = (
+        np.unique(column, return_inverse=True)[1] for column in np.array(stencil.offsets).T
+    )
+    mix = (time.weights[:, None, time_tap] * height.weights[None, :, height_tap]).reshape(-1, len(time_tap))
+    return Form(
+        f"winograd F({time.tile}x{height.tile})",
+        ("winograd", (*axes_in, *shape_in), (*axes_out, *shape_out)),
+        _sparse(mix.T if flip else mix),
+        len(mix),
+        stencil.dilation,
+    )
+
+
+def _sparse(matrix: np.ndarray) -> Sparse:
+    rows, columns = np.nonzero(matrix)
+    return _sparse_from_entries(rows, columns, matrix[rows, columns], matrix.shape)
+
+
+def _sparse_from_entries(
+    rows: np.ndarray, columns: np.ndarray, weights: np.ndarray, shape: tuple[int, ...]
+) -> Sparse:
+    """Entries come sorted by row. Each row's terms are followed by one whose column is -1."""
+    terms = np.full((len(rows) + shape[0], 2), -1, np.int32)
+    places = np.arange(len(rows)) + rows
+    terms[places, 0] = columns
+    terms[places, 1] = weights.astype(np.float32).view(np.int32)
+    return terms, shape[0], shape[1]

@@ -1,0 +1,147 @@
+"""One convolution on the C kernels."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ...plan.computation import ConvolutionComputation
+from .. import _kernels
+from ..base import Epilogue, Kernel, Pass
+from .choice import choose_form
+from .forms import Form
+from .memory import aligned_empty, run_with_workspace
+
+_NO_EPILOGUE = (None, False, None, None, 1.0)
+
+
+class NativeKernel(Kernel):
+    def __init__(
+        self,
+        computation: ConvolutionComputation,
+        params: np.ndarray,
+        epilogue: Epilogue,
+        algorithm: str,
+        isa: str,
+        num_threads: int,
+    ) -> None:
+        self._computation = computation
+        self._params = params
+        self._algorithm = algorithm
+        self._span = computation.num_t_in - computation.num_t_out
+        self._panel_width = _kernels.panel_width(isa)
+        self._budget = isa, num_threads, int(min(computation.max_memory_mb * 1e6 / 4, 2**40))
+        self._epilogue = self._pad_epilogue(epilogue)
+
+    def forward(
+        self,
+        x: np.ndarray,
+        num_images: int,
+        *,
+        residual: np.ndarray | None = None,
+        add_to: np.ndarray | None = None,
+    ) -> np.ndarray:
+        shape = len(x) - self._span * num_images, self._computation.output_dim
+        y = _new_matrix(*shape) if add_to is None else add_to
+        epilogue = self._epilogue
+        if add_to is not None:
+            residual, epilogue = add_to, (*epilogue[:-1], 1.0)
+        self._apply(self._forward, epilogue, x, residual, y, num_images)
+        return y
+
+    def backward_data(
+        self, dy: np.ndarray, num_images: int, *, add_to: np.ndarray | None = None
+    ) -> np.ndarray:
+        shape = len(dy) + self._span * num_images, self._computation.input_dim
+        dx = _new_matrix(*shape) if add_to is None else add_to
+        self._apply(self._backward_data, _NO_EPILOGUE, dy, add_to, dx, num_images)
+        return dx
+
+    def backward_params(
+        self,
+        x: np.ndarray,
+        dy: np.ndarray,
+        num_images: int,
+        *,
+        alpha: float = 1.0,
+        add_to: np.ndarray | None = None,
+    ) -> np.ndarray:
+        dw = _new_matrix(*self._params.shape) if add_to is None else add_to
+        form = self._backward_params
+        arguments = form.tables, form.mix, x, dy, num_images * form.dilation, alpha, dw, add_to is not None
+        run_with_workspace(_kernels.gradient, self._budget, *arguments)
+        return dw
+
+    def method(self, which: Pass) -> str:
+        return self._choose(which).name
+
+    @cached_property
+    def _forward(self) -> tuple[Form, tuple[int, int, int], np.ndarray]:
+        return self._pack(self._choose("forward"), transposed=False)
+
+    @cached_property
+    def _backward_data(self) -> tuple[Form, tuple[int, int, int], np.ndarray]:
+        return self._pack(self._choose("backward-data"), transposed=True)
+
+    @cached_property
+    def _backward_params(self) -> Form:
+        return self._choose("backward-params")
+
+    def _choose(self, which: Pass) -> Form:
+        computation = self._computation
+        return choose_form(computation, which, self._algorithm, self._panel_width // 2)
+
+    def _pack(self, form: Form, transposed: bool) -> tuple[Form, tuple[int, int, int], np.ndarray]:
+        """The form, its sizes as (filters read, filters written, points), and its packed weights."""
+        filters = self._computation.num_filters_in, self._computation.num_filters_out
+        read, written = filters[::-1] if transposed else filters
+        weights = aligned_empty(form.points * read * self._whole_panels(written))
+        run_with_workspace(_kernels.pack, self._budget, self._params, form.mix, transposed, weights)
+        return form, (read, written, form.points), weights
+
+    def _apply(
+        self,
+        packed: tuple[Form, tuple[int, int, int], np.ndarray],
+        epilogue: tuple,
+        source: np.ndarray,
+        residual: np.ndarray | None,
+        result: np.ndarray,
+        num_images: int,
+    ) -> None:
+        form, sizes, weights = packed
+        arguments = (
+            form.tables,
+            sizes,
+            weights,
+            epilogue,
+            source,
+            residual,
+            result,
+            num_images * form.dilation,
+        )
+        run_with_workspace(_kernels.apply, self._budget, *arguments)
+
+    def _pad_epilogue(self, epilogue: Epilogue) -> tuple:
+        filters = self._computation.num_filters_out
+
+        def padded(vector: np.ndarray | None, default: float) -> np.ndarray:
+            result = np.zeros(self._whole_panels(filters), np.float32)
+            result[:filters] = default if vector is None else vector
+            return result
+
+        bias = None if epilogue.bias is None else padded(epilogue.bias, 0)
+        if epilogue.scale is None and epilogue.offset is None:
+            return bias, epilogue.relu, None, None, epilogue.residual_scale
+        return (
+            bias,
+            epilogue.relu,
+            padded(epilogue.scale, 1),
+            padded(epilogue.offset, 0),
+            epilogue.residual_scale,
+        )
+
+    def _whole_panels(self, filters: int) -> int:
+        return filters + -filters % self._panel_width
+
+
+def _new_matrix(rows: int, cols: int) -> np.ndarray:
+    return aligned_empty(rows * cols).reshape(rows, cols)

@@ -1,0 +1,36 @@
+"""Arrays that start on a cache line, and each thread's reusable workspace."""
+
+import threading
+from collections.abc import Callable
+from ctypes import addressof, c_char
+
+import numpy as np
+
+_LINE = 16  # floats
+
+
+def aligned_empty(size: int) -> np.ndarray:
+    """NumPy promises 16 bytes; a vector that straddles two cache lines costs two accesses."""
+    spare = np.empty(size + _LINE, np.float32)
+    first = -addressof(c_char.from_buffer(spare)) // 4 % _LINE
+    return spare[first : first + size]
+
+
+class _Workspace(threading.local):
+    def __init__(self) -> None:
+        self.floats = aligned_empty(_LINE)
+
+
+workspace = _Workspace()
+
+
+def run_with_workspace(
+    function: Callable[..., int], budget: tuple[str, int, int], *arguments: object
+) -> None:
+    """Call a C kernel, first growing the workspace if the kernel asks for more.
+
+    All layers on a thread share one workspace, so it is as large as the greediest needs, and stays warm.
+    """
+    while wanted := function((*budget, workspace.floats), *arguments):
+        workspace.floats = aligned_empty(wanted)
+        workspace.floats.fill(0)  # Lanes that are multiplied but never used should hold no slow denormals.
