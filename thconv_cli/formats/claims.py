@@ -72,6 +72,12 @@ def note_use(name: Name, *, writing: bool) -> None:
         )
 
 
+def has_files_to_protect() -> bool:
+    """Whether some output exists already, and so could turn out to be an input."""
+    claims = _claims.get()
+    return bool(claims and claims.outputs)
+
+
 class OutputIsInput(ThconvError):
     """Fatal even where a permissive table would pass over an entry that it cannot open."""
 

@@ -4,16 +4,22 @@ import os
 import re
 import stat
 from io import BufferedIOBase
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from ..errors import ThconvError
 from .limits import MAX_LINE_BYTES, MAX_TOKEN_BYTES
 from .streams import EndOfInput
 
+if TYPE_CHECKING:
+    import numpy as np
+
 _PIECE_BYTES = 1 << 13  # small, since whatever is read ahead of a large matrix is copied twice
 _SPACE = re.compile(rb"\s*")
 _WORD = re.compile(rb"\S*")
+_OTHER_FORMATS = {
+    b"\x1f\x8b": "gzip data; read it through 'gunzip -c FILE |'",
+    b"\x89HDF": "an HDF5 file; read it as hdf5:FILE",
+}
 
 
 class Source:
@@ -53,8 +59,9 @@ class Source:
             found = self._buffer[self._next :].split(b"\n")[0].rstrip() or found
         if not found:
             return EndOfInput(str(self.error(f"expected {wanted}, but the input ends")))
-        if found.startswith(b"\x1f\x8b"):
-            return self.error(f"expected {wanted}, found gzip data; read it through 'gunzip -c FILE |'")
+        for signature, advice in _OTHER_FORMATS.items():
+            if found.startswith(signature):
+                return self.error(f"expected {wanted}, found {advice}")
         return self.error(f"expected {wanted}, found {quote(found)}")
 
     def seek(self, offset: int) -> None:
@@ -120,8 +127,10 @@ class Source:
             if not self._fill():
                 return b"".join(pieces) + self.read_bytes(len(self._buffer) - self._next)
 
-    def read_array(self, count: int, dtype: str, what: str) -> np.ndarray:
+    def read_array(self, count: int, dtype: str, what: str) -> "np.ndarray":
         """`count` bare values, read straight into a new array."""
+        import numpy as np  # not above: --config is read through this class before NumPy may start
+
         size = count * np.dtype(dtype).itemsize
         if size > 1 << 24 and (left := self._bytes_left()) is not None and left < size:
             raise self._cut(what, size, left)

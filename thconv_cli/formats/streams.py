@@ -27,17 +27,20 @@ class Output:
         self._stream = stream
         self.name = name
         self.position = 0
+        self.failed = False
 
     def write(self, data: bytes | memoryview) -> None:
         try:
             self.position += self._stream.write(data)
         except OSError as error:
+            self.failed = True
             raise write_fault(self.name, error) from None
 
     def flush(self) -> None:
         try:
             self._stream.flush()
         except OSError as error:
+            self.failed = True
             raise write_fault(self.name, error) from None
 
 
@@ -62,11 +65,8 @@ def open_input(rxfilename: Filename) -> Iterator[BufferedReader]:
 
 
 @contextmanager
-def open_output(wxfilename: Filename, *, growing: bool = False) -> Iterator[Output]:
-    """A file, `-` or `| command`. A file appears under its name only once it is complete.
-
-    A `growing` file, which is a table, can be read while it is written, unless that would destroy data.
-    """
+def open_output(wxfilename: Filename, *, in_place: bool = False) -> Iterator[Output]:
+    """A file, `-` or `| command`. Unless `in_place`, a file appears under its name only once complete."""
     name = parse_output(wxfilename)
     note_use(name, writing=True)
     if name.kind == "standard":
@@ -79,19 +79,19 @@ def open_output(wxfilename: Filename, *, growing: bool = False) -> Iterator[Outp
         with _output_command(name) as output:
             yield output
     else:
-        with staged(name.target, growing=growing) as path, _output_file(path, name.shown) as output:
+        with staged(name.target, in_place=in_place) as path, _output_file(path, name.shown) as output:
             yield output
 
 
 @contextmanager
-def staged(path: str, *, growing: bool = False) -> Iterator[str]:
+def staged(path: str, *, in_place: bool = False) -> Iterator[str]:
     """The path to write instead of `path`: a hidden neighbour, renamed on success and removed otherwise.
 
-    Devices and named pipes are written directly, and so is a `growing` file with nothing to lose.
+    Devices and named pipes are always written in place.
     """
     exists = os.path.exists(path)
     special = path.startswith(("/dev/std", "/dev/fd/")) or (exists and not os.path.isfile(path))
-    if special or (growing and not (exists and os.path.getsize(path))):
+    if special or in_place:
         yield path
         return
     if exists and not os.access(path, os.W_OK):
@@ -164,12 +164,14 @@ def _input_command(name: Name) -> Iterator[BufferedReader]:
 def _output_command(name: Name) -> Iterator[Output]:
     with _running(name, "stdin") as process:
         stream = cast(BufferedWriter, process.stdin)
+        output = Output(stream, name.shown)
         try:
-            yield Output(stream, name.shown)
+            yield output
+            output.flush()
             stream.close()
         except BrokenPipeError:
-            if _wait_briefly(process) in (None, -signal.SIGPIPE, 128 + signal.SIGPIPE):
-                raise  # the pipe that closed is further downstream
+            if not output.failed or process.wait() in (-signal.SIGPIPE, 128 + signal.SIGPIPE):
+                raise  # the pipe that closed is another one, or is further downstream
             how = _describe(process.returncode)
             raise ThconvError(f"the output command {name.shown} {how} before it had all the data") from None
         if status := process.wait():

@@ -1,0 +1,139 @@
+"""Fixtures for all tests: the shared folder, real Kaldi, and running `thconv`."""
+
+import io
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from thconv_cli.commands.main import run
+
+ROOT = Path(__file__).resolve().parents[1]
+
+settings.register_profile(
+    "thconv",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=50,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("thconv")
+
+
+@dataclass
+class Result:
+    status: int
+    stdout: bytes
+    stderr: str
+
+    @property
+    def error(self):
+        """The one ERROR line of a run that failed."""
+        lines = [line for line in self.stderr.splitlines() if line.startswith("ERROR")]
+        assert self.status != 0 and len(lines) == 1 and "Traceback" not in self.stderr, self.stderr
+        return lines[0]
+
+    def expect(self, status):
+        assert status is None or self.status == status, self.stderr
+        return self
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of conformance cases and models that lies beside the checkout."""
+    folder = ROOT.parent / "shared"
+    if not (folder / "conformance").is_dir():
+        pytest.skip("../shared is not there")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def kaldi():
+    """`kaldi("copy-feats", ...)` runs one of real Kaldi's programs, and returns its stdout."""
+    if not shutil.which("nnet3-init"):
+        pytest.skip("Kaldi's programs are not on PATH")
+
+    def run_kaldi(*args, stdin=b""):
+        done = subprocess.run(list(map(str, args)), input=stdin, capture_output=True)
+        assert done.returncode == 0, done.stderr.decode(errors="replace")
+        return done.stdout
+
+    return run_kaldi
+
+
+@pytest.fixture(scope="session")
+def thconv():
+    """`thconv("copy-feats", ..., stdin=b"", status=0)` runs a command in this process.
+
+    The exit status must be `status`, unless that is None.
+    """
+
+    def run_here(*args, stdin=b"", status=0):
+        stdout, stderr = io.TextIOWrapper(io.BytesIO(), "utf-8"), io.StringIO()
+        with mock.patch.multiple(
+            sys, stdin=io.TextIOWrapper(io.BytesIO(stdin)), stdout=stdout, stderr=stderr
+        ):
+            code = run(list(map(str, args)))
+        stdout.flush()
+        return Result(code, stdout.buffer.getvalue(), stderr.getvalue()).expect(status)
+
+    return run_here
+
+
+@pytest.fixture(scope="session")
+def program():
+    """The start of a command line that runs this checkout's `thconv`, from any folder."""
+    with mock.patch.dict(os.environ, PYTHONPATH=str(ROOT)):
+        yield [sys.executable, "-m", "thconv_cli"]
+
+
+@pytest.fixture(scope="session")
+def thconv_process(program):
+    """Like `thconv`, in a process of its own. Other keywords go to `subprocess.run`."""
+
+    def run_apart(*args, stdin=b"", status=0, **more):
+        done = subprocess.run(
+            [*program, *map(str, args)], input=stdin, capture_output=True, timeout=120, **more
+        )
+        return Result(done.returncode, done.stdout, done.stderr.decode(errors="replace")).expect(status)
+
+    return run_apart
+
+
+@pytest.fixture
+def workdir(tmp_path, monkeypatch):
+    """An empty folder that is also the working directory."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    return report if item.get_closest_marker("gpu") else _no_skips_in_ci(report)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _no_skips_in_ci((yield))
+
+
+def _no_skips_in_ci(report):
+    """CI has everything but a GPU, so any other skip there means that a check has silently gone."""
+    if report.skipped and os.environ.get("CI") == "true" and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"only tests marked gpu may skip in CI. {report.longrepr[-1]}"
+    return report

@@ -1,0 +1,160 @@
+"""The `thconv` program: finds the subcommand, and turns every way of ending into an exit status."""
+
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from .. import __version__
+from ..errors import ThconvError
+from ..formats.claims import exclusive_files
+from ..formats.text import did_you_mean
+from .logs import log, logging_as
+from .settings import normalize, read_settings, set_blas_threads
+
+# The module of `copy-feats` is copy_feats.py, and its command is that module's `main`.
+COMMANDS = {
+    "init": "Make random parameters for a convolution.",
+    "compile": "Compile a convolution for given input and output indexes.",
+    "copy": "Copy an object, or a part of one, as text or binary.",
+    "forward": "Run one convolution over a table of features.",
+    "backward": "Compute a convolution's derivatives.",
+    "compute": "Run an nnet3 network, like nnet3-compute.",
+    "compute-xvector": "Extract x-vectors, like nnet3-xvector-compute.",
+    "condition": "Run Lyra's conditioning stack.",
+    "copy-feats": "Copy a table between ark, scp, text and HDF5.",
+    "sum": "Add matrices, vectors or tables, with weights.",
+    "compare": "Check a table against a reference.",
+}
+_FAULT_STATUS = {"compare": 2}  # like diff, it keeps 1 for a difference
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return import_module("." + cmd_name.replace("-", "_"), __package__).main
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, *rest = args
+        name = normalize(name)
+        if not ctx.resilient_parsing:
+            if name not in COMMANDS:
+                raise click.UsageError(f"there is no command '{name}'{did_you_mean(name, COMMANDS)}", ctx)
+            settings = ctx.meta["settings"] = read_settings(rest)
+            set_blas_threads([setting.argument for setting in settings] + rest)
+        return name, self.get_command(ctx, name), rest
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+        with formatter.section("Example"):
+            formatter.write("  thconv forward conv.config params.mat scp:feats.scp ark:out.ark\n")
+
+
+def _show_version(ctx: click.Context, param: click.Parameter, wanted: bool) -> None:
+    if wanted and not ctx.resilient_parsing:
+        from ..backends import get_backend
+
+        click.echo(f"thconv {__version__}, {get_backend().description}")
+        ctx.exit()
+
+
+@click.group(
+    cls=_Commands,
+    no_args_is_help=False,
+    context_settings={"token_normalize_func": normalize, "show_default": True, "max_content_width": 100},
+)
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version, and the backend and ISA in use.",
+)
+def _thconv() -> None:
+    """Kaldi's time-height convolution, nnet3 models and Lyra's conditioning stack."""
+
+
+def run(args: Sequence[str]) -> int:
+    """Run `thconv ARGS` in this process, and return its exit status."""
+    name = normalize(args[0]) if args and normalize(args[0]) in COMMANDS else ""
+    with logging_as(f"thconv {name}".strip()), exclusive_files(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, on inf and NaN: see --strict
+        try:
+            status = _dispatch(list(args))
+            if sys.stdout:
+                sys.stdout.flush()
+            return status
+        except click.UsageError as error:
+            hint = f" (see '{error.ctx.command_path} --help')" if error.ctx else ""
+            log.error(error.format_message() + hint)
+            return 2
+        except BrokenPipeError:
+            return 128 + signal.SIGPIPE
+        except (ThconvError, OSError) as error:
+            log.error(str(error))
+        except MemoryError as error:
+            log.error(f"out of memory: {error}".removesuffix(": "))
+        return _FAULT_STATUS.get(name, 1)
+
+
+def _dispatch(args: list[str]) -> int:
+    try:
+        with _thconv.make_context("thconv", args.copy()) as ctx:
+            if not args:
+                click.echo(ctx.get_help(), err=True)
+            return _thconv.invoke(ctx) or 0
+    except click.exceptions.Exit as ending:
+        return ending.exit_code
+
+
+class _Signalled(BaseException):
+    """Unwinds the program on a signal, so that commands are stopped and unfinished files removed."""
+
+
+def _unwind(number: int, frame: object) -> None:
+    for other in _ENDING_SIGNALS:
+        signal.signal(other, signal.SIG_IGN)  # a second Ctrl-C must not cut the cleaning short
+    raise _Signalled(number)
+
+
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def main() -> NoReturn:
+    if "_THCONV_COMPLETE" in os.environ:
+        _thconv.main(prog_name="thconv")
+    try:
+        for number in _ENDING_SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, _unwind)
+        status = run(sys.argv[1:])
+    except _Signalled as signalled:
+        # Die of the signal itself: only then does a calling shell script stop as well.
+        signal.signal(signalled.args[0], signal.SIG_DFL)
+        signal.raise_signal(signalled.args[0])
+        raise
+    if status:
+        _drop_unwritten_output()
+    sys.exit(status)
+
+
+def _drop_unwritten_output() -> None:
+    """Keep Python from reporting, as it exits, a closed pipe or a full disk that has been dealt with."""
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

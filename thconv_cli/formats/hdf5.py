@@ -1,0 +1,149 @@
+"""Tables in HDF5 files: one top-level dataset a key, in the order written, as ESPnet keeps them.
+
+A key that cannot name such a dataset (it holds `/`, is `.`, or is not UTF-8) is percent-encoded, and the
+dataset is marked with the attribute `percent_encoded`. In other programs' files, the datasets inside
+groups are entries too, and their paths are their keys.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from ..errors import ThconvError
+from .claims import note_use
+from .entries import ValueKind, encode_key
+from .limits import MAX_ELEMENTS, check_limit
+from .names import Name, parse_input, parse_output
+from .streams import staged
+
+ADDRESS = re.compile(r"(.+?\.(?:h5|hdf5)):(\S+)", re.ASCII)  # FILE.h5:dataset, in an scp line
+_ENCODED = "percent_encoded"
+
+
+class Hdf5Reader:
+    def __init__(self, file: Any, path: str) -> None:
+        self._file = file
+        self._path = path
+
+    def __iter__(self) -> Iterator[str]:
+        with _faults(f"cannot read {self._path}"):
+            yield from self._keys_under(self._file, "")
+
+    def get(self, key: str, kind: ValueKind) -> np.ndarray | None:
+        import h5py
+
+        with _faults(f"{self._path}, key {key}"):
+            for name in (_dataset_name(key), os.fsencode(key)):
+                if isinstance(dataset := self._file.get(name), h5py.Dataset):
+                    return _read_dataset(dataset, kind)
+        return None
+
+    def require(self, key: str, kind: ValueKind) -> np.ndarray:
+        if (value := self.get(key, kind)) is None:
+            raise ThconvError(f"{self._path} has no dataset {key}")
+        return value
+
+    def _keys_under(self, group: Any, prefix: str) -> Iterator[str]:
+        from urllib.parse import unquote_to_bytes
+
+        import h5py
+
+        for name in group:
+            key = prefix + os.fsdecode(name)
+            if group.get(name, getclass=True) is h5py.Group:
+                yield from self._keys_under(group[name], key + "/")
+                continue
+            if "%" in key and _ENCODED in group[name].attrs:
+                key = os.fsdecode(unquote_to_bytes(key))
+            encode_key(key)
+            yield key
+
+
+class Hdf5Writer:
+    def __init__(self, file: Any, path: str, compress: bool) -> None:
+        self._file = file
+        self._path = path
+        self._compress = compress
+
+    def write(self, key: str, array: np.ndarray) -> str:
+        """Store an entry, and return its address for an scp line."""
+        name = _dataset_name(key)
+        with _faults(f"cannot write {self._path}, key {key}"):
+            if name in self._file:
+                raise ThconvError("the key has come twice, but an HDF5 table holds each key once")
+            compression = "gzip" if self._compress and array.size > 1 else None
+            dataset = self._file.create_dataset(name, data=array, compression=compression)
+            if name != key:
+                dataset.attrs[_ENCODED] = 1
+        return f"{self._path}:{name}"
+
+
+@contextmanager
+def open_hdf5_reader(path: str) -> Iterator[Hdf5Reader]:
+    import h5py
+
+    note_use(_plain_file(parse_input(path)), writing=False)
+    with _faults(f"cannot read {path} as HDF5"):
+        file = h5py.File(path, "r", locking=False)  # cluster file systems often have no locks
+    with file:
+        yield Hdf5Reader(file, path)
+
+
+@contextmanager
+def open_hdf5_writer(path: str, compress: bool) -> Iterator[Hdf5Writer]:
+    """An unfinished HDF5 file cannot be opened, so this one gets its name only when it is complete."""
+    import h5py
+
+    note_use(_plain_file(parse_output(path)), writing=True)
+    with staged(path) as temporary:
+        with _faults(f"cannot write {path}"):
+            file = h5py.File(temporary, "w", track_order=True, locking=False)
+        try:
+            yield Hdf5Writer(file, path, compress)
+        except BaseException:
+            with suppress(Exception):
+                file.close()
+            raise
+        with _faults(f"cannot write {path}"):
+            file.close()
+
+
+def _plain_file(name: Name) -> Name:
+    if name.kind != "file" or name.offset is not None:
+        raise ThconvError(f"an HDF5 table must be a plain file, not {name.shown}")
+    return name
+
+
+def _dataset_name(key: str) -> str:
+    from urllib.parse import quote
+
+    if key == ".":
+        return "%2E"
+    return quote(os.fsencode(key), safe="") if re.search("[/\udc80-\udcff]", key) else key
+
+
+def _read_dataset(dataset: Any, kind: ValueKind) -> np.ndarray:
+    found = {1: "vector", 2: "matrix"}.get(dataset.ndim)
+    if not found or found not in kind or dataset.dtype.kind not in "fiu":
+        raise ThconvError(
+            f"expected a {kind}, found a dataset of shape {dataset.shape} and type {dataset.dtype}"
+        )
+    check_limit("the number of values", dataset.size, MAX_ELEMENTS)
+    if dataset.size == 0:
+        return np.zeros((0,) * dataset.ndim, np.float32)
+    with np.errstate(over="ignore"):
+        return dataset[()].astype(np.float32, copy=False)
+
+
+@contextmanager
+def _faults(place: str) -> Iterator[None]:
+    """h5py reports a damaged file or a full disk through many kinds of exception."""
+    try:
+        yield
+    except (ThconvError, OSError, KeyError, ValueError, TypeError, RuntimeError, MemoryError) as error:
+        number = getattr(error, "errno", None)
+        raise ThconvError(f"{place}: {os.strerror(number) if number else error}") from None
