@@ -17,6 +17,7 @@ import logging
 import shlex
 from collections.abc import Callable
 from functools import wraps
+from math import isfinite
 from typing import Any, TypeAlias, TypedDict
 
 import click
@@ -42,6 +43,18 @@ class _Boolean(click.ParamType):
         if (truth := _TRUTH.get(str(value).lower())) is None:
             self.fail(f"expected true or false, found '{value}'", param, ctx)
         return truth
+
+
+class _Number(click.ParamType):
+    """Unlike `float`, it refuses inf and nan."""
+
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number = click.FLOAT.convert(value, param, ctx)
+        if not isfinite(number):
+            self.fail(f"expected a finite number, found '{value}'", param, ctx)
+        return number
 
 
 class _File(click.ParamType):
@@ -79,6 +92,7 @@ def _declare_output(text: str) -> None:
 
 
 BOOL = _Boolean()
+NUMBER = _Number()
 INPUT = _File(_declare_input)
 OUTPUT = _File(_declare_output)
 
@@ -106,6 +120,13 @@ class KaldiCommand(click.Command):
         if ctx.params.pop("verbose") > 0:
             log.setLevel(logging.DEBUG)
         return super().invoke(ctx)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List options as they are typed: `--name=VALUE`, and `--name[=BOOL]`."""
+        records = filter(None, (param.get_help_record(ctx) for param in self.get_params(ctx)))
+        rows = [(usage.replace(" BOOL", "[=BOOL]").replace(" ", "="), text) for usage, text in records]
+        with formatter.section("Options"):
+            formatter.write_dl([row for row in rows if row[0].startswith("--")])
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Example"):

@@ -35,7 +35,7 @@ class Utterances:
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         if kind is None:
-            self._log_counts()
+            self.log_counts()
 
     def run(
         self, table: Table, handle: Callable[[str, np.ndarray], object], *, skip_empty: bool = True
@@ -72,12 +72,12 @@ class Utterances:
 
     def require_some(self, table: Table) -> None:
         if not self.done:
-            self._log_counts()
+            self.log_counts()
             raise ThconvError(
                 f"no utterance was done: {table.name} has {'no usable' if self.failed else 'no'} entries"
             )
 
-    def _log_counts(self) -> None:
+    def log_counts(self) -> None:
         log.info(f"Done {self.done} utterances, failed for {self.failed}")
 
 

@@ -54,6 +54,11 @@ def encode_array(array: np.ndarray, binary: bool) -> Iterator[bytes]:
         yield b"]\n"
 
 
+def same_shape(one: np.ndarray, other: np.ndarray) -> bool:
+    """Text does not tell a vector from a matrix of one row, so neither does this."""
+    return one.size == other.size == 0 or np.atleast_2d(one).shape == np.atleast_2d(other).shape
+
+
 def describe_shape(shape: tuple[int, ...]) -> str:
     return f"a {shape[0]} x {shape[1]} matrix" if len(shape) == 2 else f"a vector of {shape[0]}"
 

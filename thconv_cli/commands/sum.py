@@ -1,0 +1,90 @@
+"""thconv sum"""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import click
+import numpy as np
+
+from ..errors import ThconvError
+from ..formats.matrices import describe_shape, same_shape
+from ..formats.specifiers import is_specifier
+from ..formats.tables import open_partner, read_table, write_table
+from ..formats.tokens import load_array, save_array
+from .base import INPUT, NUMBER, OUTPUT, binary_option, command, strict_option
+from .logs import log
+from .loop import Utterances
+
+
+@command(
+    example="""
+        thconv sum --scales=1,-0.01 params.mat deriv.mat new_params.mat
+        thconv sum --scales=1,-1 ark:output.ark scp:targets.scp ark:error.ark
+    """
+)
+@click.option("--scales", metavar="A,B,...", help="A weight for each input.  [default: all 1]")
+@binary_option
+@strict_option
+@click.argument("inputs", metavar="IN...", type=INPUT, nargs=-1, required=True)
+@click.argument("out", type=OUTPUT)
+def main(scales: str | None, binary: bool, strict: bool, inputs: tuple[str, ...], out: str) -> None:
+    """Add single matrices or vectors, or add tables key by key, with weights.
+
+    The first table drives. Other archives must have its keys in its order; scp and HDF5 tables are
+    looked up. The log gives the result's sum of squares and its number of elements.
+    """
+    weights = [NUMBER(text) for text in scales.split(",")] if scales else [1.0] * len(inputs)
+    if len(weights) != len(inputs):
+        raise click.UsageError(f"--scales has {len(weights)} values, but there are {len(inputs)} inputs")
+    tables = [name for name in (*inputs, out) if is_specifier(name)]
+    files = [name for name in (*inputs, out) if not is_specifier(name)]
+    if tables and files:
+        raise click.UsageError(f"{tables[0]} is a table, but {files[0]} is a single file; all must be alike")
+
+    adder = _Adder(inputs, weights)
+    if tables:
+        _add_tables(adder, out, strict)
+    else:
+        total = adder.add([load_array(name, "matrix or vector") for name in inputs])
+        save_array(Utterances(strict).checked(total), out, binary)
+        adder.log_totals()
+
+
+@dataclass
+class _Adder:
+    """Adds one array from each input, in float64, and keeps totals over its results."""
+
+    names: Sequence[str]
+    weights: Sequence[float]
+    sum_of_squares: float = 0.0
+    num_elements: int = 0
+
+    def add(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        total = np.zeros(max((array.shape for array in arrays), key=len))
+        for name, weight, array in zip(self.names, self.weights, arrays, strict=True):
+            if not same_shape(array, arrays[0]):
+                found, wanted = describe_shape(array.shape), describe_shape(arrays[0].shape)
+                raise ThconvError(f"{name} has {found}, but {self.names[0]} has {wanted}")
+            total += np.multiply(array, weight, dtype=np.float64)
+        self.sum_of_squares += float(np.vdot(total, total))
+        self.num_elements += total.size
+        return total.astype(np.float32)
+
+    def log_totals(self) -> None:
+        log.info(f"Sum of squares is {self.sum_of_squares:.9g} over {self.num_elements} elements")
+
+
+def _add_tables(adder: _Adder, wspecifier: str, strict: bool) -> None:
+    with Utterances(strict) as loop, ExitStack() as closer:
+        first = closer.enter_context(read_table(adder.names[0], "matrix or vector"))
+        others = [
+            closer.enter_context(open_partner(name, first, "matrix or vector")) for name in adder.names[1:]
+        ]
+        output = closer.enter_context(write_table(wspecifier))
+
+        def add_entry(key: str, array: np.ndarray) -> None:
+            output.write(key, loop.checked(adder.add([array, *(other.take(key) for other in others)])))
+
+        loop.run(first, add_entry)
+        adder.log_totals()
