@@ -1,5 +1,6 @@
 """The config line of a TimeHeightConvolutionComponent, which may be spread over lines with comments."""
 
+import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -18,6 +19,8 @@ from .component import TYPE
 from .index_text import parse_int32
 from .limits import DEFAULT_MAX_MEMORY_MB, MAX_MAP_ENTRIES, check_limit, memory_limit_as_float32
 from .model import ConvolutionModel, Offset
+
+log = logging.getLogger(__name__)
 
 _KEY = re.compile(r"(?<!\S)([A-Za-z][^\s=]*)\s*=")
 _MANDATORY = ("num-filters-in", "num-filters-out", "height-in", "height-out")
@@ -64,6 +67,8 @@ def config_from_lines(lines: Iterable[tuple[int, str]], name: str) -> Convolutio
         model = _make_model(values)
         if values.get("init-unit"):
             _check_unit_is_possible(model)
+    if unused := model.unused_heights():
+        log.warning(f"{name}: {len(unused)} of the input heights are never used; the first is {unused[0]}")
     keys = ("max-memory-mb", "param-stddev", "bias-stddev", "init-unit")
     return ConvolutionConfig(model, **{key.replace("-", "_"): values[key] for key in keys if key in values})
 

@@ -111,7 +111,10 @@ class ConvolutionModel:
 
     def unused_heights(self) -> list[int]:
         """Input heights that no output reads: legal, but seldom intended."""
-        return np.setdiff1d(np.arange(self.height_in), self.input_heights()).tolist()
+        heights = self.input_heights()
+        unused = np.ones(self.height_in, bool)
+        unused[heights[(heights >= 0) & (heights < self.height_in)]] = False
+        return np.flatnonzero(unused).tolist()
 
     def info(self) -> str:
         """One line, the same as Kaldi's Info()."""
@@ -172,7 +175,8 @@ class ConvolutionModel:
     def _validate_heights(self, allow_height_padding: bool) -> None:
         heights = self.input_heights()
         inside = (heights >= 0) & (heights < self.height_in)
-        required = np.isin([offset.time_offset for offset in self.offsets], self.required_time_offsets)
+        required_times = set(self.required_time_offsets)
+        required = [offset.time_offset in required_times for offset in self.offsets]
         shape = f"height-in={self.height_in}, height-out={self.height_out}"
 
         meets_input = inside.any(axis=0)

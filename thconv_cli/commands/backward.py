@@ -1,0 +1,85 @@
+"""thconv backward"""
+
+from contextlib import ExitStack
+from math import isfinite
+
+import click
+import numpy as np
+
+from ..formats.streams import open_output
+from ..formats.tables import open_partner, read_table, write_table
+from ..formats.tokens import Writer
+from ..layer.convolution import as_shape
+from .base import INPUT, OUTPUT, ComputeOptions, binary_option, command, compute_options, strict_option
+from .layer_options import check_or_skip, load_layer, load_rows, row_options
+from .loop import Utterances
+
+
+@command(
+    example="""
+        thconv backward --input-deriv=ark:dx.ark --params-deriv=dw.mat conv.plan w.mat ark:x.ark ark:dy.ark
+    """
+)
+@click.option("--input-deriv", type=OUTPUT, metavar="WSPECIFIER", help="Write the derivative by each input.")
+@click.option("--params-deriv", type=OUTPUT, metavar="OUT", help="Write the derivative by the parameters.")
+@click.option("--bias-deriv", type=OUTPUT, metavar="OUT", help="Write the derivative by the bias.")
+@click.option("--alpha", type=float, default=1.0, help="Scale the parameter and bias derivatives.")
+@row_options
+@binary_option
+@strict_option
+@compute_options
+@click.argument("layer_in", metavar="LAYER", type=INPUT)
+@click.argument("params_in", metavar="PARAMS", type=INPUT)
+@click.argument("rspecifier", metavar="INPUT-RSPECIFIER", type=INPUT)
+@click.argument("deriv_rspecifier", metavar="OUTPUT-DERIV-RSPECIFIER", type=INPUT)
+def main(
+    input_deriv: str | None,
+    params_deriv: str | None,
+    bias_deriv: str | None,
+    alpha: float,
+    row_order: str,
+    edges: str,
+    frame_subsampling_factor: int,
+    binary: bool,
+    strict: bool,
+    options: ComputeOptions,
+    layer_in: str,
+    params_in: str,
+    rspecifier: str,
+    deriv_rspecifier: str,
+) -> None:
+    """Compute a convolution's derivatives: the exact adjoint of `forward` with the same options.
+
+    Only what is asked for is computed. The parameter and bias derivatives are summed over the table.
+    """
+    if not (input_deriv or params_deriv or bias_deriv):
+        raise click.UsageError("nothing to do: give --input-deriv, --params-deriv or --bias-deriv")
+    if not isfinite(alpha):
+        raise click.UsageError(f"--alpha is {alpha}, but must be a finite number")
+    rows = load_rows(layer_in, row_order, edges, frame_subsampling_factor)
+    layer = load_layer(rows, params_in, options)
+    params_total = np.zeros(rows.computation.params_shape)
+    bias_total = np.zeros(rows.computation.num_filters_out)
+    totals = [(params_deriv, params_total), (bias_deriv, bias_total)]
+
+    with Utterances(strict) as loop, read_table(rspecifier) as inputs, ExitStack() as closer:
+        # All outputs are opened first, so that a bad name is found before the work and not after it.
+        output_derivs = closer.enter_context(open_partner(deriv_rspecifier, inputs))
+        total_files = [(closer.enter_context(open_output(name)), total) for name, total in totals if name]
+        input_derivs = closer.enter_context(write_table(input_deriv)) if input_deriv else None
+
+        def differentiate(key: str, x: np.ndarray) -> None:
+            check_or_skip(rows, x)
+            dy = output_derivs.take(key)
+            as_shape(f"the output derivative in {deriv_rspecifier}", dy, rows.output_shape(len(x)))
+            dy_grid = rows.output_to_grid(dy)
+            if input_derivs:
+                input_derivs.write(key, loop.checked(layer.input_deriv(dy_grid, x.shape)))
+            if params_deriv:
+                params_total[:] += loop.checked(layer.params_deriv(x, dy_grid))
+            if bias_deriv:
+                bias_total[:] += loop.checked(layer.bias_deriv(dy_grid))
+
+        loop.run(inputs, differentiate)
+        for output, total in total_files:
+            Writer(output, binary).write_array(loop.checked((alpha * total).astype(np.float32)))

@@ -1,0 +1,49 @@
+"""thconv forward"""
+
+import click
+import numpy as np
+
+from .base import INPUT, OUTPUT, ComputeOptions, command, compute_options, strict_option
+from .layer_options import check_or_skip, load_layer, load_rows, row_options
+from .loop import map_table
+
+
+@command(
+    example="""
+        thconv forward --bias=bias.vec conv.config params.mat scp:feats.scp ark:out.ark
+        thconv forward --row-order=grid conv.plan params.mat ark:grid_input.ark ark,t:-
+    """
+)
+@click.option("--bias", type=INPUT, metavar="VECTOR", help="Add this, one entry a filter, at every height.")
+@row_options
+@strict_option
+@compute_options
+@click.argument("layer_in", metavar="LAYER", type=INPUT)
+@click.argument("params_in", metavar="PARAMS", type=INPUT)
+@click.argument("rspecifier", metavar="INPUT-RSPECIFIER", type=INPUT)
+@click.argument("wspecifier", metavar="OUTPUT-WSPECIFIER", type=OUTPUT)
+def main(
+    bias: str | None,
+    row_order: str,
+    edges: str,
+    frame_subsampling_factor: int,
+    strict: bool,
+    options: ComputeOptions,
+    layer_in: str,
+    params_in: str,
+    rspecifier: str,
+    wspecifier: str,
+) -> None:
+    """Run one convolution over each matrix of a table.
+
+    If LAYER is a config, a model or a component, a matrix holds the frames of an utterance of any length.
+    If it is a plan, a matrix has a row for each index of the list that the plan was compiled for.
+    """
+    rows = load_rows(layer_in, row_order, edges, frame_subsampling_factor)
+    layer = load_layer(rows, params_in, options, bias)
+
+    def convolve(key: str, x: np.ndarray) -> np.ndarray:
+        check_or_skip(rows, x)
+        return layer.forward(x)
+
+    map_table(rspecifier, wspecifier, convolve, strict=strict)

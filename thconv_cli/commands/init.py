@@ -1,0 +1,26 @@
+"""thconv init"""
+
+from contextlib import ExitStack
+
+import click
+
+from ..formats.tokens import open_writer
+from ..plan.objects import load_config
+from .base import INPUT, OUTPUT, binary_option, command
+from .logs import log
+
+
+@command(example="thconv init --srand=1 --bias=bias.vec conv.config params.mat")
+@click.option("--srand", type=int, default=0, metavar="N", help="The seed.")
+@click.option("--bias", "bias_out", type=OUTPUT, metavar="OUT", help="Also write a bias vector.")
+@binary_option
+@click.argument("config_in", metavar="CONFIG", type=INPUT)
+@click.argument("params_out", metavar="PARAMS-OUT", type=OUTPUT)
+def main(srand: int, bias_out: str | None, binary: bool, config_in: str, params_out: str) -> None:
+    """Make random parameters for a convolution, by its config's param-stddev, bias-stddev and init-unit."""
+    params, bias = load_config(config_in).initial_weights(srand % 2**64)
+    with ExitStack() as outputs:
+        outputs.enter_context(open_writer(params_out, binary)).write_matrix(params)
+        if bias_out:
+            outputs.enter_context(open_writer(bias_out, binary)).write_vector(bias)
+    log.info(f"Initialized {params.shape[0]} x {params.shape[1]} parameters")
