@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from .layer.convolution import Convolution as Convolution
     from .lyra.conditioning import Conditioning as Conditioning
     from .lyra.weights import ConditioningWeights as ConditioningWeights
+    from .network.network import Network as Network
+    from .network.network import read_network as read_network
     from .plan.compile import compile_grid as compile_grid
     from .plan.computation import ConvolutionComputation as ConvolutionComputation
     from .plan.computation import ConvolutionStep as ConvolutionStep
@@ -39,6 +41,7 @@ _EXPORTS = {
     "layer.convolution": ["Convolution"],
     "lyra.conditioning": ["Conditioning"],
     "lyra.weights": ["ConditioningWeights"],
+    "network.network": ["Network", "read_network"],
     "plan.compile": ["compile_grid"],
     "plan.computation": ["ConvolutionComputation", "ConvolutionStep"],
     "plan.grid": ["get_computation_io", "get_indexes_for_computation"],

@@ -5,13 +5,14 @@ A backend knows arithmetic but not time. Padding, edges and chunks are written o
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from ..plan.computation import ConvolutionComputation
+from .rows import Array as Array
+from .rows import RowOperations
 
-Array: TypeAlias = Any  # float32 on the backend's device: a NumPy array or a torch tensor
 Pass: TypeAlias = Literal["forward", "backward-data", "backward-params"]
 
 
@@ -60,8 +61,11 @@ class Kernel(ABC):
     def method(self, which: Pass) -> str:
         """How that pass runs, for reports: `direct`, or `winograd F(4x5)`. Packs no weights."""
 
+    def promise_forward_only(self) -> None:  # noqa: B027
+        """Only `forward` will run, from one thread, so the parameters may go once they are packed."""
 
-class Backend(ABC):
+
+class Backend(RowOperations, ABC):
     """Makes kernels and holds arrays. The defaults suit a backend whose arrays are NumPy's."""
 
     name: str  # as --backend spells it

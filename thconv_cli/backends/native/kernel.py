@@ -26,6 +26,7 @@ class NativeKernel(Kernel):
     ) -> None:
         self._computation = computation
         self._params = params
+        self._forward_only = False
         self._algorithm = algorithm
         self._span = computation.num_t_in - computation.num_t_out
         self._panel_width = _kernels.panel_width(isa)
@@ -74,9 +75,15 @@ class NativeKernel(Kernel):
     def method(self, which: Pass) -> str:
         return self._choose(which).name
 
+    def promise_forward_only(self) -> None:
+        self._forward_only = True
+
     @cached_property
     def _forward(self) -> tuple[Form, tuple[int, int, int], np.ndarray]:
-        return self._pack(self._choose("forward"), transposed=False)
+        packed = self._pack(self._choose("forward"), transposed=False)
+        if self._forward_only:
+            del self._params
+        return packed
 
     @cached_property
     def _backward_data(self) -> tuple[Form, tuple[int, int, int], np.ndarray]:

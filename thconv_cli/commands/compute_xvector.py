@@ -1,0 +1,86 @@
+"""thconv compute-xvector"""
+
+import click
+import numpy as np
+
+from ..errors import ThconvError
+from ..network.chunks import MAX_CONTEXT, compute_xvector
+from ..network.network import read_network
+from .base import BOOL, INPUT, NUMBER, OUTPUT, ComputeOptions, command, compute_options, flag, strict_option
+from .logs import log
+from .loop import Skip, map_table
+from .nnet3_options import ignored, ignored_compiler_options, output_node_option
+
+# nnet3-xvector-compute takes these too, and makes no use of them.
+_UNUSED_NUMBERS = """cache-capacity frame-subsampling-factor frames-per-chunk extra-left-context
+    extra-right-context extra-left-context-initial extra-right-context-final"""
+
+
+@command(
+    example="""
+        thconv compute-xvector --output-node=tdnn6.affine --min-chunk-size=25 final.raw scp:feats.scp ark:-
+    """
+)
+@click.option(
+    "--chunk-size",
+    type=click.IntRange(min=-1),
+    default=-1,
+    metavar="N",
+    help="Average the vectors of chunks of N frames; -1 takes the utterance whole.",
+)
+@click.option(
+    "--min-chunk-size",
+    type=click.IntRange(max=MAX_CONTEXT),
+    default=100,
+    metavar="N",
+    help="The fewest frames that the network is given.",
+)
+@flag("--pad-input", default=True, help="Lengthen a short chunk by repeating its edges. If false, drop it.")
+@output_node_option
+@strict_option
+@ignored_compiler_options
+@ignored(click.INT, _UNUSED_NUMBERS.split())
+@ignored(NUMBER, ["acoustic-scale"])
+@ignored(BOOL, ["use-shortcut"])
+@ignored(click.STRING, ["cached-compiler-in", "cached-compiler-out"])
+@compute_options
+@click.argument("model", type=INPUT)
+@click.argument("rspecifier", type=INPUT)
+@click.argument("wspecifier", type=OUTPUT)
+def main(
+    chunk_size: int,
+    min_chunk_size: int,
+    pad_input: bool,
+    output_node: str,
+    strict: bool,
+    options: ComputeOptions,
+    model: str,
+    rspecifier: str,
+    wspecifier: str,
+) -> None:
+    """Write one vector for each utterance, as nnet3-xvector-compute does.
+
+    Kaldi's compiler, cache and debug switches are accepted and ignored.
+    """
+    if chunk_size == 0:
+        raise click.BadParameter("it must be positive, or -1", param_hint="--chunk-size")
+    if not pad_input and 0 < chunk_size < min_chunk_size:
+        raise ThconvError(
+            f"--pad-input=false would drop every chunk: --chunk-size={chunk_size} is below "
+            f"--min-chunk-size={min_chunk_size}"
+        )
+    network = read_network(model, output_node=output_node, **options)
+    if network.ivector_dim:
+        raise ThconvError(f"{network.nnet.name} needs i-vectors, which only `thconv compute` takes")
+    log.info(f"Running on {network.backend.description}")
+    program = network.bind(network.optimised, network.schedule_of(network.optimised, step=0))
+    del network
+    program.shed_weights()
+
+    def compute(key: str, feats: np.ndarray) -> np.ndarray:
+        size = len(feats) if chunk_size == -1 else chunk_size
+        if (xvector := compute_xvector(program, feats, size, min_chunk_size, pad_input)) is None:
+            raise Skip(f"its {len(feats)} frames are fewer than --min-chunk-size={min_chunk_size}")
+        return xvector
+
+    map_table(rspecifier, wspecifier, compute, strict=strict)

@@ -1,0 +1,165 @@
+"""A model, ready to run."""
+
+import logging
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..backends import get_backend
+from ..backends.base import Backend
+from ..errors import ThconvError, located
+from ..formats.names import Filename
+from ..formats.tokens import open_reader
+from .chunks import ChunkOptions, compute_utterance
+from .component_types import lacks_statistics
+from .executor import Program
+from .frame_ops import Activation, ScaleOffset
+from .graph import INPUT, IVECTOR, OUTPUT, Graph
+from .lower import followed_by, lower, modulus
+from .nnet import Nnet
+from .optimise import optimise
+from .schedule import Schedule
+from .stream import Stream
+
+_log = logging.getLogger(__name__)
+
+_SMALL_PUSH_FRAMES = 16  # up to here a push is tuned for as a few frames, and past it as a block
+_TYPICAL_SMALL_PUSH = 4
+
+
+def read_network(
+    rxfilename: Filename,
+    frame_subsampling_factor: int = 1,
+    output_node: str = "output",
+    num_threads: int = 1,
+    *,
+    use_priors: bool = False,
+    acoustic_scale: float = 1.0,
+    apply_exp: bool = False,
+    backend: str = "auto",
+    algorithm: str = "auto",
+    use_gpu: str = "no",
+) -> "Network":
+    """Read a `.raw` or `.mdl` file, text or binary. The options mean what they do in `thconv compute`."""
+    chosen = get_backend(backend, algorithm, use_gpu, num_threads)
+    with open_reader(rxfilename) as reader:
+        nnet = Nnet.read(reader)
+    return Network(
+        nnet,
+        chosen,
+        frame_subsampling_factor,
+        output_node,
+        use_priors=use_priors,
+        acoustic_scale=acoustic_scale,
+        apply_exp=apply_exp,
+    )
+
+
+class Network:
+    """Holds no state of any utterance, so it serves any number of streams, from any threads.
+
+    `graph` has a node for each of Kaldi's, with its own parameters. `optimised` is what runs.
+    """
+
+    def __init__(
+        self,
+        nnet: Nnet,
+        backend: Backend,
+        frame_subsampling_factor: int = 1,
+        output_node: str = "output",
+        *,
+        use_priors: bool = False,
+        acoustic_scale: float = 1.0,
+        apply_exp: bool = False,
+    ) -> None:
+        if frame_subsampling_factor < 1:
+            raise ThconvError(f"frame_subsampling_factor is {frame_subsampling_factor}, but must be positive")
+        self.nnet = nnet
+        self.backend = backend
+        self.frame_subsampling_factor = frame_subsampling_factor
+        self.output_node = output_node
+        with located(nnet.name):
+            self.graph = lower(nnet, output_node)
+            self._add_scoring(use_priors, acoustic_scale, apply_exp)
+            self.optimised = optimise(self.graph)
+        self.input_dim = self.graph[INPUT].dim
+        self.output_dim = self.graph[OUTPUT].dim
+        self.ivector_dim = nnet.nodes[IVECTOR].dim if IVECTOR in nnet.names_of("input-node") else 0
+        self._warn_of_missing_statistics()
+
+    @property
+    def left_context(self) -> int:
+        return self.schedule.context[0]
+
+    @property
+    def right_context(self) -> int:
+        return self.schedule.context[1]
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        """That of `optimised`."""
+        return self.schedule_of(self.optimised, self.frame_subsampling_factor)
+
+    @cached_property
+    def program(self) -> Program:
+        """`optimised`, on kernels tuned for long inputs."""
+        return self.bind(self.optimised, self.schedule)
+
+    def schedule_of(self, graph: Graph, step: int) -> Schedule:
+        with located(self.nnet.name):
+            return Schedule(graph, step, modulus(self.nnet, self.output_node))
+
+    def bind(self, graph: Graph, schedule: Schedule, typical_frames: int | None = None) -> Program:
+        return Program.bind(graph, schedule, self.backend, self.ivector_dim, typical_frames)
+
+    def compute(self, feats: ArrayLike, ivector: ArrayLike | None = None) -> np.ndarray:
+        """The output for a whole utterance, taken as one chunk: a row for t = 0, s, 2s, ..."""
+        feats = np.asarray(feats, np.float32)
+        if feats.shape[:1] == (0,):
+            return np.zeros((0, self.output_dim), np.float32)
+        return compute_utterance(self.program, feats, _as_ivector(ivector), ChunkOptions())
+
+    def stream(self, ivector: ArrayLike | None = None) -> Stream:
+        """Start an utterance that will arrive in pieces."""
+        return Stream(self._program_for_push, _as_ivector(ivector))
+
+    @cached_property
+    def _small_program(self) -> Program:
+        return self.bind(self.optimised, self.schedule, _TYPICAL_SMALL_PUSH)
+
+    def _program_for_push(self, num_frames: int) -> Program:
+        return self._small_program if num_frames <= _SMALL_PUSH_FRAMES else self.program
+
+    def _add_scoring(self, use_priors: bool, acoustic_scale: float, apply_exp: bool) -> None:
+        """Make nnet3-compute's last steps nodes, so that they too are fused into the last layer."""
+        if use_priors and (log_priors := self._log_priors()).size:
+            self.graph = followed_by(self.graph, "(priors)", ScaleOffset(offset=-log_priors))
+        if acoustic_scale != 1:
+            scale = np.array([acoustic_scale], np.float32)
+            self.graph = followed_by(self.graph, "(acoustic-scale)", ScaleOffset(scale))
+        if apply_exp:
+            self.graph = followed_by(self.graph, "(exp)", Activation("exp"))
+
+    def _log_priors(self) -> np.ndarray:
+        priors, dim = self.nnet.priors, self.graph[OUTPUT].dim
+        if priors is None:
+            raise ThconvError("priors were asked for, but this is a raw network: only a .mdl file holds them")
+        if len(priors) not in (0, dim):
+            raise ThconvError(
+                f"there are {len(priors)} priors, but node {self.output_node} has {dim} columns"
+            )
+        with np.errstate(all="ignore"):
+            return np.log(priors)
+
+    def _warn_of_missing_statistics(self) -> None:
+        used = dict.fromkeys(node.component for node in self.graph.values() if node.component)
+        if names := [name for name in used if lacks_statistics(self.nnet.components[name])]:
+            _log.warning(
+                f"{self.nnet.name}: there are no statistics in {len(names)} batch-norm components, such as "
+                f"{names[0]}. Using mean 0 and variance 1; Kaldi would make up random ones"
+            )
+
+
+def _as_ivector(ivector: ArrayLike | None) -> np.ndarray | None:
+    return None if ivector is None else np.asarray(ivector, np.float32)

@@ -1,0 +1,110 @@
+"""Which times each node computes. A schedule holds no weights, and serves inputs of any length."""
+
+from functools import cached_property
+from math import lcm
+
+from ..errors import ThconvError
+from .graph import INPUT, IVECTOR, OUTPUT, Graph, constant_nodes
+from .times import ALWAYS, FOREVER, NEVER, Grid, clip, hull
+
+_TIME_ZERO = range(1)  # where the i-vector is given, and where constant nodes are computed
+
+
+class Schedule:
+    """The timing of a graph whose output is wanted at t = 0, step, 2 * step, ...; with step 0, at t = 0.
+
+    Kaldi's chunks start at multiples of `modulus`.
+    """
+
+    def __init__(self, graph: Graph, step: int, modulus: int) -> None:
+        self.step = step
+        self.modulus = modulus
+        self.edges = {name: node.edges for name, node in graph.items()}
+        self.constant = constant_nodes(graph)
+        self.grids = self._grids()
+
+    def _grids(self) -> dict[str, Grid]:
+        """From the output back, the coarsest grid of each node that holds all that its readers ask for."""
+        grids = {OUTPUT: Grid(0, self.step)}
+        for name, edges in reversed(self.edges.items()):
+            if name in self.constant or name not in grids:
+                grids[name] = Grid(0, 0)
+            for edge in edges:
+                lattice = edge.window.lattice
+                if lattice and (grids[name].phase % lattice or grids[name].step % lattice):
+                    raise ThconvError(
+                        f"node {name} pools statistics, which exist only at multiples of t={lattice}, "
+                        "but it is read at other times"
+                    )
+                read = edge.grid_read(grids[name])
+                grids[edge.source] = read.union(grids.get(edge.source, read))
+        return grids
+
+    def computable(self, window: range, ivector: range = _TIME_ZERO) -> dict[str, range]:
+        """From the input forward, the span on which each node has a value, given frames at `window`."""
+        spans: dict[str, range] = {}
+        for name, edges in self.edges.items():
+            span = ALWAYS if edges else window if name == INPUT else ivector
+            for edge in edges:
+                allowed = edge.computable(spans[edge.source])
+                span = clip(span, allowed.start, allowed.stop)
+            spans[name] = span
+        return spans
+
+    def times(self, window: range, outputs: range) -> dict[str, range]:
+        """What each node must compute for the output at `outputs`, given frames at `window`."""
+        computable = self.computable(window)
+        for t in (outputs[0], outputs[-1]):
+            if t not in computable[OUTPUT]:
+                raise ThconvError(
+                    f"the network cannot compute its output at t={t} "
+                    f"from the {len(window)} frames at t={window[0]} to {window[-1]}"
+                    if window.stop < FOREVER
+                    else "the network cannot compute its output on an endless input"
+                )
+        return self._needed(outputs, computable)
+
+    def _needed(self, outputs: range, computable: dict[str, range]) -> dict[str, range]:
+        asked = {OUTPUT: range(outputs[0], outputs[-1] + 1)}
+        times = {}
+        for name, edges in reversed(self.edges.items()):
+            span = clip(asked.get(name, NEVER), computable[name].start, computable[name].stop)
+            times[name] = _TIME_ZERO if span and name in self.constant else self.grids[name].within(span)
+            for edge in edges:
+                asked[edge.source] = hull(asked.get(edge.source, NEVER), edge.reads(times[name]))
+        return times
+
+    @cached_property
+    def context(self) -> tuple[int, int]:
+        """The frames that the output requires to its left and right, found as nnet3-info finds them."""
+        for doublings in range(24):
+            windows = [range(start, start + (40 << doublings)) for start in range(self.modulus)]
+            spans = [clip(self.computable(w, ALWAYS)[OUTPUT], w.start, w.stop) for w in windows]
+            if all(spans):
+                left = max(span.start - window.start for span, window in zip(spans, windows, strict=True))
+                right = max(window.stop - span.stop for span, window in zip(spans, windows, strict=True))
+                return left, right
+        raise ThconvError("the network's output cannot be computed from every stretch of input, however long")
+
+    @cached_property
+    def period(self) -> int:
+        """The least shift in time that changes no rounding and keeps the output's grid."""
+        periods = (edge.window.period for edges in self.edges.values() for edge in edges)
+        return lcm(self.step or 1, *filter(None, periods))
+
+    @cached_property
+    def reach(self) -> tuple[int, int] | None:
+        """As `context`, but with the frames that are read only if they are there. The right is the latency.
+
+        None if no window around t holds what the output at t reads, as when some fixed time is read.
+        """
+        far = self.period << 32
+        everywhere = dict.fromkeys(self.edges, ALWAYS)
+        left = right = 0
+        for t in range(far, far + self.period, self.step or self.period):
+            times = self._needed(range(t, t + 1), everywhere)
+            if frames := times[INPUT]:
+                left, right = max(left, t - frames[0]), max(right, frames[-1] - t)
+            if left > far // 2 or times.get(IVECTOR, NEVER) not in (NEVER, _TIME_ZERO):
+                return None
+        return left, right
