@@ -12,7 +12,7 @@ from .convolution import BoundConvolution
 from .graph import INPUT, IVECTOR, OUTPUT, Function, Graph, Site
 from .schedule import Schedule
 from .tape import Tap, Tape
-from .times import FOREVER, Edge, clip
+from .times import FAR, FOREVER, Edge, clip
 
 _BLOCK_VALUES = 1 << 20
 _BLOCK_FRAMES = 512, 8192
@@ -78,8 +78,8 @@ class Program:
 class Run:
     """One pass of some images, side by side, through a program. Arrays are (time, image, column).
 
-    The input will be given at the times `window`, and the output is wanted at `outputs`. Both may
-    run to FOREVER, until `set_end`. `program` may be swapped for another on the same schedule.
+    The input will be given at the times `window`, and the output is wanted at `outputs`. They may
+    run to FOREVER and to FAR, until `set_end`. `program` may be swapped for another on the same schedule.
     """
 
     def __init__(
@@ -146,7 +146,7 @@ class Run:
         edges = self.program.schedule.edges[name]
         stop = min(edge.ready_before(self._tapes[edge.source].horizon) for edge in edges)
         # Neither the output nor a node that waits for nothing may run ahead of an endless input.
-        if name == OUTPUT or stop > FOREVER // 2:
+        if name == OUTPUT or stop > FAR:
             stop = min(stop, self._tapes[INPUT].horizon)
         return clip(self._tapes[name].pending, -FOREVER, stop)
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from ..errors import ThconvError
 from .executor import Program, Run
 from .graph import INPUT, OUTPUT
-from .times import FOREVER
+from .times import FAR, FOREVER
 
 
 class Stream:
@@ -24,7 +24,7 @@ class Stream:
         self._step = program.schedule.step
         self._left, self._right = program.schedule.context
         ivectors = None if ivector is None else program.backend.upload(ivector.copy())
-        self._run = Run(program, range(-self._left, FOREVER), range(0, FOREVER, self._step), 1, ivectors)
+        self._run = Run(program, range(-self._left, FOREVER), range(0, FAR, self._step), 1, ivectors)
         self._no_rows = np.zeros((0, program.dims[OUTPUT]), np.float32)
         self._num_frames = 0
         self._next_t = -self._left  # of the first frame that the run has not had

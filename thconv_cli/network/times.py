@@ -7,6 +7,7 @@ from math import gcd
 from typing import NamedTuple
 
 FOREVER = 1 << 60  # stands for infinity, and stays far beyond every real time when offsets are added
+FAR = FOREVER // 2  # past every real time, and short of FOREVER whatever the offsets
 ALWAYS = range(-FOREVER, FOREVER)
 NEVER = range(0)
 
