@@ -35,3 +35,20 @@ def gradient(
     add: bool,
     /,
 ) -> int: ...
+
+# Lyra's stack. lyra/native_engine.py packs the layers, and kernels/lyra.h describes them.
+
+def lyra_stack(num_features: int, fixed: bool, input_scale: float, layers: tuple, /) -> tuple[object, int]:
+    """A checked copy of the layers, and how many floats of scratch memory a thread needs for it."""
+
+def lyra_push(
+    isa: str,
+    stack: object,
+    feats: ndarray,
+    output: ndarray,
+    history: ndarray,
+    scratch: ndarray,
+    seconds: ndarray | None,
+    /,
+) -> None:
+    """Run the frames through the stack, on as many threads as `scratch` has room for."""

@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..backends import Backend, get_backend
+from ..backends.native import NativeBackend
 from ..errors import ThconvError
 from .architecture import DEFAULT_PREFIX, LAYERS, SILENCE_VALUE, VECTORS_PER_FRAME
 from .engine import Engine
 from .number_formats import ExponentBitsLike
+from .numpy_engine import NumpyEngine
 from .stack import Stack, build_stack
 from .weights import ConditioningWeights, Folder
 
@@ -159,6 +161,8 @@ def _check_count(name: str, value: int) -> None:
 
 
 def _make_engine(stack: Stack, backend: Backend) -> Engine:
-    from .numpy_engine import NumpyEngine
+    if isinstance(backend, NativeBackend):
+        from .native_engine import NativeEngine  # needs the C extension
 
+        return NativeEngine(stack, backend.isa, backend.num_threads)
     return NumpyEngine(stack)

@@ -1,4 +1,4 @@
-"""What runs a stack. An engine holds weights; the history of an utterance is a state that its caller keeps."""
+"""What runs a stack. An engine holds weights; an utterance's history is a state that the caller keeps."""
 
 from abc import ABC, abstractmethod
 from typing import Any, TypeAlias

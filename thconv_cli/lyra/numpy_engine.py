@@ -1,4 +1,4 @@
-"""The stack as dense matrix products: the twin of the C kernels, and the engine where those were not built."""
+"""The stack as dense matrix products: the twin of the C kernels, and the engine without them."""
 
 from time import perf_counter
 

@@ -18,11 +18,18 @@ from numpy.typing import ArrayLike
 
 from ..errors import ThconvError
 from .architecture import BLOCK, DEFAULT_PREFIX, LAYERS, layer_shapes
-from .number_formats import ExponentBitsLike, exponent_bits_by_layer, fraction_bits, to_fixed16
+from .number_formats import (
+    MAX_EXPONENT_BITS,
+    ExponentBitsLike,
+    exponent_bits_by_layer,
+    fraction_bits,
+    to_fixed16,
+)
 
 Folder: TypeAlias = str | PathLike[str]
 
 FILE_TYPES = {"weights": "<f4", "fixed16_weights": "<i2", "mask": "<f4", "bias": "<f4"}
+_SAMPLE_SIZE = 65536  # values of a file that are enough to tell its exponent bits
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,25 +180,24 @@ def stored_exponent_bits(folder: Folder, prefix: str = DEFAULT_PREFIX) -> list[i
 
     None for a layer that lacks either file, or whose weights are too small to tell.
     """
+    return [_judge_exponent_bits(folder, prefix, spec.name) for spec in LAYERS]
 
-    def judge(name: str) -> int | None:
-        try:
-            floats, fixed = (
-                _read_array(folder, prefix, name, kind) for kind in ("weights", "fixed16_weights")
-            )
-        except ThconvError:
-            return None
-        if floats.size != fixed.size:
-            return None
-        largest = floats.argmax()
-        candidates = [
-            bits
-            for bits in range(16)
-            if to_fixed16(floats[largest], 2.0 ** fraction_bits(bits)) == fixed[largest]
-        ]
-        return candidates[0] if len(candidates) == 1 else None
 
-    return [judge(spec.name) for spec in LAYERS]
+def _judge_exponent_bits(folder: Folder, prefix: str, name: str) -> int | None:
+    try:
+        floats = _read_array(folder, prefix, name, "weights", _SAMPLE_SIZE)
+        fixed = _read_array(folder, prefix, name, "fixed16_weights", _SAMPLE_SIZE)
+    except ThconvError:
+        return None
+    if floats.size != fixed.size:
+        return None
+    largest = np.abs(fixed).argmax()
+    fitting = [
+        bits
+        for bits in range(MAX_EXPONENT_BITS + 1)
+        if to_fixed16(floats[largest], 2.0 ** fraction_bits(bits)) == fixed[largest]
+    ]
+    return fitting[0] if len(fitting) == 1 else None
 
 
 def _path(folder: Folder, prefix: str, name: str, kind: str) -> Path:
@@ -206,10 +212,11 @@ def _check_prefix(folder: Folder, prefix: str) -> None:
         raise ThconvError(f"{folder} has no stack with the prefix {prefix}, only with {', '.join(prefixes)}")
 
 
-def _read_array(folder: Folder, prefix: str, name: str, kind: str) -> np.ndarray:
+def _read_array(folder: Folder, prefix: str, name: str, kind: str, most: int | None = None) -> np.ndarray:
     path, dtype = _path(folder, prefix, name, kind), np.dtype(FILE_TYPES[kind])
     try:
-        raw = gzip.decompress(path.read_bytes())
+        with gzip.open(path) as file:
+            raw = file.read(most * dtype.itemsize if most else -1)
     except (OSError, EOFError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise ThconvError(f"layer {name}: cannot read {path}: {reason}") from error
@@ -222,7 +229,8 @@ def _read_layer(folder: Folder, prefix: str, name: str, weights_kind: str) -> tu
     weights, bias, mask = (_read_array(folder, prefix, name, kind) for kind in (weights_kind, "bias", "mask"))
     if weights.size % bias.size or mask.size != weights.size:
         raise ThconvError(
-            f"layer {name}: {_path(folder, prefix, name, '*')} hold {weights.size} {weights_kind}, {mask.size} "
-            f"mask values and {bias.size} biases; wanted a mask value a weight, and a row of weights a bias"
+            f"layer {name}: {_path(folder, prefix, name, '*')} hold {weights.size} {weights_kind}, "
+            f"{mask.size} mask values and {bias.size} biases, but there must be one mask value for each "
+            "weight and one row of weights for each bias"
         )
     return weights.reshape(bias.size, -1), bias, mask.reshape(bias.size, -1)

@@ -18,8 +18,9 @@
 
 #define DECLARE(isa, test)                           \
     extern const struct conv_kernels thc_conv_##isa; \
+    thc_job thc_lyra_##isa;                          \
     static bool runs_##isa(void) { return test; }
 EACH_ISA(DECLARE)
 
-#define ENTRY(isa, test) {#isa, runs_##isa, &thc_conv_##isa},
+#define ENTRY(isa, test) {#isa, runs_##isa, &thc_conv_##isa, thc_lyra_##isa},
 const struct isa thc_isas[] = {EACH_ISA(ENTRY){.name = NULL}};

@@ -3,10 +3,13 @@
 
 #include <stdbool.h>
 
+#include "pool.h"
+
 struct isa {
     const char *name;
     bool (*runs_here)(void);
     const struct conv_kernels *conv;
+    thc_job *lyra; /* its context is a struct lyra_push */
 };
 
 extern const struct isa thc_isas[]; /* the fastest first; ends with a NULL name */

@@ -1,0 +1,96 @@
+"""thconv condition: Lyra's conditioning stack over a table of features."""
+
+from typing import Any
+
+import click
+
+from ..errors import ThconvError
+from ..lyra.architecture import DEFAULT_PREFIX, LAYERS, PRECISIONS, SILENCE_VALUE
+from ..lyra.conditioning import Conditioning
+from ..lyra.number_formats import exponent_bits_by_layer
+from ..lyra.weights import stored_exponent_bits
+from .base import INPUT, NUMBER, OUTPUT, ComputeOptions, command, compute_options, flag, strict_option
+from .logs import log
+from .loop import map_table, stream_table
+
+
+class _ExponentBits(click.ParamType):
+    name = "N"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> list[int] | None:
+        if not value.strip():
+            return None
+        numbers = [click.INT.convert(word, param, ctx) for word in value.replace(",", " ").split()]
+        try:
+            exponent_bits_by_layer(numbers)
+        except ThconvError as error:
+            self.fail(str(error), param, ctx)
+        return numbers
+
+
+@command(
+    example="""
+        thconv condition --precision=fixed16 wavegru scp:feats.scp ark:conditioning.ark
+        thconv copy-feats --split=1 scp:feats.scp ark:- | thconv condition --streaming wavegru ark:- ark:-
+    """
+)
+@click.option("--prefix", default=DEFAULT_PREFIX, help="How the names of the model's files begin.")
+@click.option("--precision", type=click.Choice(PRECISIONS), default="float", help="The number format.")
+@click.option(
+    "--silence-value", type=NUMBER, default=SILENCE_VALUE, help="Fills the frame before each utterance."
+)
+@click.option(
+    "--exponent-bits",
+    type=_ExponentBits(),
+    help="For fixed16: one number for all, or 18 with commas: weights then inputs, layer by layer. "
+    "The default is Lyra's.",
+)
+@flag("--streaming", help="Take entries with one key as pieces of an utterance, and answer each at once.")
+@strict_option
+@compute_options
+@click.argument("model_dir")
+@click.argument("rspecifier", type=INPUT)
+@click.argument("wspecifier", type=OUTPUT)
+def main(
+    prefix: str,
+    precision: str,
+    silence_value: float,
+    exponent_bits: list[int] | None,
+    streaming: bool,
+    strict: bool,
+    options: ComputeOptions,
+    model_dir: str,
+    rspecifier: str,
+    wspecifier: str,
+) -> None:
+    """Run Lyra's conditioning stack over a table of features. Each frame gives eight rows.
+
+    MODEL_DIR holds the nine layers in the files of Lyra v0.0.2, such as lyra_16khz_conv1d_bias.raw.gz.
+    """
+    stack = Conditioning.load(
+        model_dir, prefix, precision, exponent_bits=exponent_bits, silence_value=silence_value, **options
+    )
+    if precision == "fixed16":
+        _warn_of_other_bits(model_dir, prefix, exponent_bits)
+    log.info(
+        f"Running on {stack.backend.description} in {precision}; "
+        f"{stack.input_dim} features in, {stack.output_dim} columns out"
+    )
+    if streaming:
+        stream_table(rspecifier, wspecifier, lambda key: stack.stream(), strict=strict)
+    else:
+        map_table(rspecifier, wspecifier, lambda key, feats: stack.compute(feats), strict=strict)
+
+
+def _warn_of_other_bits(model_dir: str, prefix: str, exponent_bits: list[int] | None) -> None:
+    """No file says what its int16 values mean, and the wrong bits would scale a layer without a word."""
+    stored = stored_exponent_bits(model_dir, prefix)
+    for spec, given, found in zip(LAYERS, exponent_bits_by_layer(exponent_bits), stored, strict=True):
+        if found not in (None, given.weights):
+            log.warning(
+                f"The fixed16 weights of {spec.name} are being read with {given.weights} exponent bits, "
+                f"but match its float weights with {found}: check --exponent-bits"
+            )
+            return
