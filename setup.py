@@ -2,11 +2,14 @@
 
 import sysconfig
 from glob import glob
+from pathlib import Path
+from runpy import run_path
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 KERNELS = "thconv_cli/backends/kernels"
+TOOM_COOK = "thconv_cli/backends/native/toom_cook.py"
 
 # Each kernel body is compiled once for each of these. The lists match EACH_ISA in isa.c.
 ISAS = {
@@ -22,8 +25,19 @@ ISAS = {
 FLAGS = ["-std=c11", "-O3", "-g0", "-ffp-contract=fast", "-fvisibility=hidden", "-Wall", "-Wextra"]
 
 
+def write_matrices(folder: str) -> None:
+    """matrices.h: Winograd's matrices as constants, so that the compiler drops their zeros and ones."""
+    lines = ["#define EACH_MATRIX(X)"]
+    for matrix, number in run_path(TOOM_COOK)["compiled_matrices"]().items():
+        rows = ", ".join("{" + ", ".join(map(str, row)) + "}" for row in matrix)
+        lines.append(f"    X({number}, {len(matrix)}, {len(matrix[0])}, {rows})")
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    Path(folder, "matrices.h").write_text(" \\\n".join(lines) + "\n")
+
+
 class BuildForEachIsa(build_ext):
-    def build_extension(self, ext):
+    def build_extension(self, ext: Extension) -> None:
+        write_matrices(self.build_temp)
         machine = sysconfig.get_platform().rpartition("-")[2]
         ext.extra_objects = []
         for isa, isa_flags in ISAS.get(machine, {"baseline": []}).items():
@@ -31,6 +45,7 @@ class BuildForEachIsa(build_ext):
                 sorted(glob(f"{KERNELS}/*_body.c")),
                 output_dir=f"{self.build_temp}/{isa}",
                 macros=[("THC_ISA", isa)],
+                include_dirs=[self.build_temp],
                 extra_postargs=FLAGS + isa_flags,
             )
         super().build_extension(ext)
@@ -39,7 +54,7 @@ class BuildForEachIsa(build_ext):
 kernels = Extension(
     "thconv_cli.backends._kernels",
     sources=[source for source in sorted(glob(f"{KERNELS}/*.c")) if not source.endswith("_body.c")],
-    depends=sorted(glob(f"{KERNELS}/**/*.[ch]", recursive=True)),
+    depends=[*sorted(glob(f"{KERNELS}/**/*.[ch]", recursive=True)), TOOM_COOK],
     define_macros=[("Py_LIMITED_API", "0x030B0000")],
     extra_compile_args=FLAGS,
     extra_link_args=["-pthread"],

@@ -78,11 +78,17 @@ struct direct {
     int heights;
 };
 
-/* The Winograd form. Along one axis of one matrix, tile i covers `size` positions from
- * start + i * step. The transform takes those to points, or for the output of `apply`, back. */
+/* The Winograd form. A transform is made of blocks. Each multiplies one of the compiled matrices with
+ * evenly spaced rows, and writes or adds to evenly spaced rows. */
+struct block {
+    int32_t matrix, from, from_step, to, to_step, add;
+};
+
+/* Along one axis of one matrix, tile i covers `size` positions from start + i * step. The blocks take
+ * those to points or, for the output of `apply`, back. */
 struct axis {
     int start, step, size, points;
-    struct sparse transform;
+    const struct block *blocks, *blocks_end;
 };
 
 /* How a matrix is cut into tiles. A row holds `frames` consecutive frames of `heights` heights each. */
@@ -95,8 +101,14 @@ struct winograd {
     struct tiling in, out; /* the output's tiles start at 0 and abut */
 };
 
+struct shape {
+    int rows, cols;
+};
+
 struct conv_kernels {
     int panel_width;
+    int num_matrices;
+    const struct shape *matrix_shapes;
     /* `transposed` swaps the roles of input and output filters, for backward-data. */
     ptrdiff_t (*pack)(const struct params *, bool transposed, float *packed, const struct resources *);
     ptrdiff_t (*direct_apply)(const struct pass *, const struct direct *, const struct resources *);

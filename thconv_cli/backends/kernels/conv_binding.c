@@ -16,7 +16,8 @@ static bool get_resources(struct loans *loans, PyObject *tuple, const struct con
     const char *name;
     const struct isa *isa;
     PyObject *workspace;
-    if (!PyArg_ParseTuple(tuple, "sinO", &name, &r->threads, &r->limit, &workspace) || !(isa = find_isa(name)))
+    if (!PyArg_ParseTuple(tuple, "sinO", &name, &r->threads, &r->limit, &workspace) ||
+        !(isa = find_isa(name)))
         return false;
     *kernels = isa->conv;
     return (r->workspace = borrow_array(loans, workspace, "the workspace", WRITE, 'f', &r->size)) &&
@@ -39,8 +40,8 @@ static bool get_sparse(struct loans *loans, PyObject *tuple, struct sparse *matr
 }
 
 /* `taps` points into params->mix. */
-static bool get_params(struct loans *loans, PyObject *matrix, PyObject *mix, enum access access, const int *taps,
-                       struct params *params)
+static bool get_params(struct loans *loans, PyObject *matrix, PyObject *mix, enum access access,
+                       const int *taps, struct params *params)
 {
     if (!borrow_matrix(loans, matrix, "the parameters", access, &params->matrix) ||
         !get_sparse(loans, mix, &params->mix))
@@ -59,7 +60,8 @@ static bool fits_packed(ptrdiff_t length, int panel_width, ptrdiff_t points, ptr
                    "the packed weights have the wrong size");
 }
 
-static bool get_matrices(struct loans *loans, PyObject *in, PyObject *out, enum access access, struct pass *pass)
+static bool get_matrices(struct loans *loans, PyObject *in, PyObject *out, enum access access,
+                         struct pass *pass)
 {
     return borrow_matrix(loans, in, "the input", READ, &pass->in) &&
            borrow_matrix(loans, out, "the output", access, &pass->out) &&
@@ -114,25 +116,38 @@ static bool get_direct(struct loans *loans, PyObject *tuple, const struct pass *
     return require(sound, "a run lies outside the input or the weights");
 }
 
-static bool get_axis(struct loans *loans, PyObject *tuple, bool to_points, struct axis *axis)
+/* Whether `count` rows, `step` apart from `first` on, all lie below `limit`. */
+static bool within(ptrdiff_t first, ptrdiff_t step, int count, int limit)
 {
-    PyObject *transform;
-    if (!PyArg_Parse(tuple, "(iiO)", &axis->start, &axis->step, &transform) ||
-        !get_sparse(loans, transform, &axis->transform))
-        return false;
-    axis->size = to_points ? axis->transform.cols : axis->transform.rows;
-    axis->points = to_points ? axis->transform.rows : axis->transform.cols;
-    return require(axis->size <= MAX_TILE && axis->points <= MAX_TILE && is_size(axis->step),
-                   "a tile is too large");
+    return first >= 0 && step >= 1 && first + (count - 1) * step < limit;
 }
 
-static bool get_tiling(struct loans *loans, PyObject *tuple, bool to_points, ptrdiff_t cols, int filters,
-                       struct tiling *tiling)
+static bool get_axis(struct loans *loans, const struct conv_kernels *kernels, PyObject *tuple, bool to_points,
+                     struct axis *axis)
+{
+    PyObject *blocks;
+    ptrdiff_t fields;
+    if (!PyArg_Parse(tuple, "(iiiiO)", &axis->start, &axis->step, &axis->size, &axis->points, &blocks) ||
+        !(axis->blocks = borrow_array(loans, blocks, "a transform's blocks", READ, 'i', &fields)))
+        return false;
+    axis->blocks_end = axis->blocks + fields / 6;
+    bool sound = fields >= 6 && axis->size <= MAX_TILE && axis->points <= MAX_TILE && is_size(axis->step);
+    for (const struct block *b = axis->blocks; sound && b < axis->blocks_end; b++)
+        sound = 0 <= b->matrix && b->matrix < kernels->num_matrices &&
+                within(b->from, b->from_step, kernels->matrix_shapes[b->matrix].cols,
+                       to_points ? axis->size : axis->points) &&
+                within(b->to, b->to_step, kernels->matrix_shapes[b->matrix].rows,
+                       to_points ? axis->points : axis->size);
+    return require(sound, "a transform does not fit its tile");
+}
+
+static bool get_tiling(struct loans *loans, const struct conv_kernels *kernels, PyObject *tuple,
+                       bool to_points, ptrdiff_t cols, int filters, struct tiling *tiling)
 {
     PyObject *time, *height;
     return PyArg_Parse(tuple, "(OOii)", &time, &height, &tiling->frames, &tiling->heights) &&
-           get_axis(loans, time, to_points, &tiling->time) &&
-           get_axis(loans, height, to_points, &tiling->height) &&
+           get_axis(loans, kernels, time, to_points, &tiling->time) &&
+           get_axis(loans, kernels, height, to_points, &tiling->height) &&
            require(is_size(tiling->frames) && is_size(tiling->heights) && cols % filters == 0 &&
                        (ptrdiff_t)tiling->frames * tiling->heights == cols / filters,
                    "a matrix's columns are not its frames times its heights times its filters");
@@ -143,13 +158,14 @@ static bool abuts(struct axis axis)
     return axis.start == 0 && axis.step == axis.size;
 }
 
-static bool get_winograd(struct loans *loans, PyObject *tuple, const struct pass *pass, struct winograd *form)
+static bool get_winograd(struct loans *loans, const struct conv_kernels *kernels, PyObject *tuple,
+                         const struct pass *pass, struct winograd *form)
 {
     PyObject *in, *out;
     bool for_gradient = !pass->weights;
     return PyArg_ParseTuple(tuple, "sOO", &(const char *){NULL}, &in, &out) &&
-           get_tiling(loans, in, true, pass->in.cols, pass->filters_in, &form->in) &&
-           get_tiling(loans, out, for_gradient, pass->out.cols, pass->filters_out, &form->out) &&
+           get_tiling(loans, kernels, in, true, pass->in.cols, pass->filters_in, &form->in) &&
+           get_tiling(loans, kernels, out, for_gradient, pass->out.cols, pass->filters_out, &form->out) &&
            require(abuts(form->out.time) && abuts(form->out.height), "the output's tiles must abut") &&
            require(form->in.time.points == form->out.time.points &&
                        form->in.height.points == form->out.height.points &&
@@ -167,13 +183,16 @@ static PyObject *run_pass(struct loans *loans, const struct conv_kernels *kernel
     bool is_direct = PyUnicode_CompareWithASCIIString(name, "direct") == 0;
     struct direct direct;
     struct winograd winograd;
-    if (!(is_direct ? get_direct(loans, tuple, pass, &direct) : get_winograd(loans, tuple, pass, &winograd)))
+    if (!(is_direct ? get_direct(loans, tuple, pass, &direct)
+                    : get_winograd(loans, kernels, tuple, pass, &winograd)))
         return NULL;
 
     PyThreadState *python = PyEval_SaveThread();
     ptrdiff_t wanted =
-        is_direct ? (pass->weights ? kernels->direct_apply : kernels->direct_gradient)(pass, &direct, resources)
-                  : (pass->weights ? kernels->winograd_apply : kernels->winograd_gradient)(pass, &winograd, resources);
+        is_direct
+            ? (pass->weights ? kernels->direct_apply : kernels->direct_gradient)(pass, &direct, resources)
+            : (pass->weights ? kernels->winograd_apply : kernels->winograd_gradient)(pass, &winograd,
+                                                                                     resources);
     PyEval_RestoreThread(python);
     return PyLong_FromSsize_t(wanted);
 }
@@ -183,8 +202,8 @@ static PyObject *apply(PyObject *Py_UNUSED(module), PyObject *arguments)
     PyObject *budget, *form, *weights, *epilogue, *in, *residual, *out, *result = NULL;
     struct pass pass = {0};
     if (!PyArg_ParseTuple(arguments, "O!O!(iii)OO!OOOn", &PyTuple_Type, &budget, &PyTuple_Type, &form,
-                          &pass.filters_in, &pass.filters_out, &pass.points, &weights, &PyTuple_Type, &epilogue,
-                          &in, &residual, &out, &pass.images))
+                          &pass.filters_in, &pass.filters_out, &pass.points, &weights, &PyTuple_Type,
+                          &epilogue, &in, &residual, &out, &pass.images))
         return NULL;
     struct loans loans = {.count = 0};
     const struct conv_kernels *kernels;
@@ -204,8 +223,8 @@ static PyObject *gradient(PyObject *Py_UNUSED(module), PyObject *arguments)
     PyObject *budget, *form, *mix, *in, *out, *deriv, *result = NULL;
     struct pass pass = {0};
     int add;
-    if (!PyArg_ParseTuple(arguments, "O!O!OOOnfOp", &PyTuple_Type, &budget, &PyTuple_Type, &form, &mix, &in, &out,
-                          &pass.images, &pass.alpha, &deriv, &add))
+    if (!PyArg_ParseTuple(arguments, "O!O!OOOnfOp", &PyTuple_Type, &budget, &PyTuple_Type, &form, &mix, &in,
+                          &out, &pass.images, &pass.alpha, &deriv, &add))
         return NULL;
     struct loans loans = {.count = 0};
     const struct conv_kernels *kernels;

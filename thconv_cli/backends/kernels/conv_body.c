@@ -4,5 +4,6 @@
 #include "conv/winograd.h"
 
 const struct conv_kernels WITH_ISA(thc_conv) = {
-    PANEL, pack, direct_apply, direct_gradient, winograd_apply, winograd_gradient,
+    PANEL,        NUM_MATRICES,    matrix_shapes,  pack,
+    direct_apply, direct_gradient, winograd_apply, winograd_gradient,
 };

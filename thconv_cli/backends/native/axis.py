@@ -1,37 +1,44 @@
 """A fast algorithm for one axis of a convolution, with any offsets and stride, forward or transposed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from .toom_cook import POINTS, toom_cook
+from .toom_cook import POINTS, FastFilter, fast_filter
 
 MAX_TILE = 32  # as in kernels/conv.h
 
 
+class Phase(NamedTuple):
+    """One plain filter within a tile."""
+
+    matrices: FastFilter
+    reads: range  # positions in the tile's window
+    points: range
+    writes: range  # positions among the tile's outputs
+
+
 @dataclass(frozen=True, eq=False)
 class AxisAlgorithm:
-    """Tile i reads a window `d` from position start + i * step, and gives the next len(outputs) outputs:
+    """Tile i reads `window` inputs from start + i * step on, and gives the next `tile` outputs.
 
-    outputs @ ((weights @ g) * (inputs @ d))        with g holding one weight for each offset
+    Those are the sum of what its phases give.
     """
 
     start: int
     step: int
-    inputs: np.ndarray  # (points, window)
-    weights: np.ndarray  # (points, offsets)
-    outputs: np.ndarray  # (tile, points)
+    window: int
+    tile: int
+    phases: tuple[Phase, ...]
+    weights: np.ndarray  # (points, offsets): takes one weight for each offset to the points
     order: int  # the most interpolation points in any phase; 1 if nothing is interpolated
 
     @property
     def points(self) -> int:
         return len(self.weights)
-
-    @property
-    def tile(self) -> int:
-        return len(self.outputs)
 
 
 @cache
@@ -40,53 +47,40 @@ def axis_algorithm(
 ) -> AxisAlgorithm | None:
     """For `size` values at a time of y[k] = sum over j of g[j] * x[k * stride + offsets[j]].
 
-    Offsets that agree modulo the stride form a phase: a plain filter on every stride-th input. Each
-    phase gets its own F(size, taps), and the three matrices are those stacked. So -1, 0, 1 at stride 2
-    is F(4, 2) on the odd inputs and F(4, 1) on the even: 9 products in place of 12.
+    Offsets that agree modulo the stride are a plain filter on every stride-th input. So -1, 0, 1 at
+    stride 2 is F(4, 2) on the odd inputs plus F(4, 1) on the even: 9 products in place of 12.
 
-    `transposed` gives the derivative by x, size * stride values at a time. There each phase is a
-    reversed filter that yields every stride-th output. None if the tile or its order would be too large.
+    `transposed` gives the derivative by x, size * stride values at a time. There each filter is
+    reversed, and yields every stride-th output. None if the tile would be too large.
     """
-    if max(offsets[-1] - offsets[0] + 1 + (size - 1) * stride, size * stride) > MAX_TILE:
-        return None
     start = -(offsets[-1] // stride) if transposed else offsets[0]
-    inputs, weights, outputs, order = [], [], [], 1
-    for phase in sorted({offset % stride for offset in offsets}):
-        members = [j for j, offset in enumerate(offsets) if offset % stride == phase]
-        lags = np.array([offsets[j] // stride for j in members]) * (-1 if transposed else 1)
-        matrices = _plain_filter(size, lags - lags.min())
-        if matrices is None:
+    step, tile = (size, size * stride) if transposed else (size * stride, size)
+    phases, weights, order = [], np.zeros((0, len(offsets))), 1
+    for group in _plain_filters(offsets, stride, size):
+        taps = range(group[0], group[-1] + 1, stride)
+        matrices = fast_filter(size, len(taps))
+        count = len(matrices.inputs)
+        if transposed:
+            taps, first = taps[::-1], -(group[-1] // stride) - start
+            reads, writes = range(first, first + count), range(group[0] % stride, tile, stride)
+        else:
+            first = group[0] - start
+            reads, writes = range(first, first + count * stride, stride), range(tile)
+        phases.append(Phase(matrices, reads, range(len(weights), len(weights) + count), writes))
+        weights = np.vstack([weights, matrices.weights @ np.equal.outer(taps, offsets)])
+        order = max(order, count if len(taps) > 1 else 1)
+        if max(reads[-1] + 1, tile, len(weights)) > MAX_TILE:
             return None
-        window = lags.min() + np.arange(matrices[0].shape[1])
-        read = window if transposed else window * stride + phase
-        written = np.arange(size) * stride + phase if transposed else np.arange(size)
-        inputs.append(_scatter_columns(matrices[0], read - start, MAX_TILE + 1))
-        weights.append(_scatter_columns(matrices[1], members, len(offsets)))
-        outputs.append(_scatter_columns(matrices[2].T, written, size * stride if transposed else size))
-        if len(matrices[0]) < size * len(members):
-            order = max(order, len(matrices[0]))
-
-    stacked = np.vstack(inputs)
-    stacked = stacked[:, : np.flatnonzero(stacked.any(axis=0))[-1] + 1]
-    if max(stacked.shape) > MAX_TILE:
-        return None
-    step = size if transposed else size * stride
-    return AxisAlgorithm(start, step, stacked, np.vstack(weights), np.vstack(outputs).T, order)
+    window = max(phase.reads[-1] for phase in phases) + 1
+    return AxisAlgorithm(start, step, window, tile, tuple(phases), weights, order)
 
 
-def _plain_filter(size: int, lags: np.ndarray) -> tuple[np.ndarray, ...] | None:
-    """(inputs, weights, outputs) for y[k] = sum over j of g[j] * d[k + lags[j]], the least lag being 0."""
-    window = size + lags.max()
-    if size * len(lags) <= window:  # Interpolation would save nothing: take each product as it is.
-        output, tap = np.divmod(np.arange(size * len(lags)), len(lags))
-        return np.eye(window)[output + lags[tap]], np.eye(len(lags))[tap], np.eye(size)[:, output]
-    if window not in POINTS:
-        return None
-    inputs, weights, outputs = toom_cook(size, lags.max() + 1, POINTS[window])
-    return inputs, weights[:, lags], outputs
-
-
-def _scatter_columns(matrix: np.ndarray, places: Sequence[int] | np.ndarray, width: int) -> np.ndarray:
-    wide = np.zeros((len(matrix), width))
-    wide[:, places] = matrix
-    return wide
+def _plain_filters(offsets: tuple[int, ...], stride: int, size: int) -> Iterator[list[int]]:
+    """Offsets in groups that agree modulo the stride; singly where interpolating would save nothing."""
+    for phase in sorted({offset % stride for offset in offsets}):
+        group = [offset for offset in offsets if offset % stride == phase]
+        points = size + (group[-1] - group[0]) // stride
+        if points < size * len(group) and points in POINTS:
+            yield group
+        else:
+            yield from ([offset] for offset in group)

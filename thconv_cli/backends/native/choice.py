@@ -14,10 +14,11 @@ from ..base import Pass
 from ..stencil import Stencil, find_stencil
 from .axis import AxisAlgorithm, axis_algorithm
 from .forms import Form, direct_form, winograd_form
+from .toom_cook import MAX_OUTPUTS
 
 MAX_ORDER = 42  # 6 x 7 points. Rounding errors grow with the product of the two axes' orders.
-TERM = 1.6
-TERM_OVERHEAD = 3
+TERM = 2
+TERM_OVERHEAD = 600
 WEIGHT = {"forward": 5, "backward-data": 5, "backward-params": 14}
 
 
@@ -41,7 +42,7 @@ def _tilings(stencil: Stencil, which: Pass) -> Iterator[tuple[AxisAlgorithm, Axi
     axes = [
         [
             axis_algorithm(tuple(sorted(set(offsets))), stride, size, which == "backward-data")
-            for size in range(1, 7)
+            for size in range(1, MAX_OUTPUTS + 1)
         ]
         for offsets, stride in zip(
             zip(*stencil.offsets, strict=True), (stencil.time_stride, stencil.height_stride), strict=True
@@ -83,12 +84,10 @@ def _winograd_cost(
         )
     tiles = ceil(frames / time.tile) * computation.num_images * stencil.dilation * ceil(heights / height.tile)
 
-    def transform(in_time: np.ndarray, in_height: np.ndarray, size: int, filters: int) -> float:
-        terms = np.count_nonzero(in_time) * size + np.count_nonzero(in_height) * time.points
-        return terms * (TERM * ceil(filters / lanes) + TERM_OVERHEAD)
-
-    transforms = transform(time.inputs, height.inputs, height.inputs.shape[1], filters_in)
-    transforms += transform(time.outputs, height.outputs, height.tile, filters_out)
+    vectors_in, vectors_out = ceil(filters_in / lanes), ceil(filters_out / lanes)
+    moved_in = height.window * (time.window + 2 * time.points) + time.points * height.points
+    moved_out = height.tile * (2 * time.tile + 2 * time.points) + 2 * time.points * height.points
+    transforms = TERM * (moved_in * vectors_in + moved_out * vectors_out) + TERM_OVERHEAD
     products = time.points * height.points * filters_in * ceil(filters_out / lanes)
     return tiles * transforms + (tiles + WEIGHT[which]) * products
 
@@ -100,8 +99,6 @@ def _workspace_mb(
     filters_in, filters_out = (filters + 32 for filters in _filters(computation, which))
     points = time.points * height.points
     block = 12 * points * (filters_in + max(filters_out, 128))
-    one_tile = (
-        (time.points + 1) * max(height.inputs.shape[1], height.tile) * max(filters_in, filters_out, 160)
-    )
+    one_tile = (time.points + 1) * max(height.window, height.tile) * max(filters_in, filters_out, 160)
     sums = points * filters_in * filters_out if which == "backward-params" else 0
     return 4e-6 * (block + one_tile + sums)

@@ -9,6 +9,7 @@ from ...plan.computation import ConvolutionComputation
 from ..base import Pass
 from ..stencil import Stencil, tap_table
 from .axis import AxisAlgorithm
+from .toom_cook import ZERO, Matrix, compiled_matrices, transposed
 
 Sparse: TypeAlias = tuple[np.ndarray, int, int]  # terms, rows, columns
 
@@ -50,12 +51,13 @@ def direct_form(computation: ConvolutionComputation, which: Pass) -> Form:
 def winograd_form(
     stencil: Stencil, height_out: int, time: AxisAlgorithm, height: AxisAlgorithm, which: Pass
 ) -> Form:
-    """Nests two 1-D algorithms. Backward-params takes the derivative to points by `outputs` transposed."""
-    dense, sparse = (stencil.time_stride, stencil.height_in), (1, height_out)
-    shape_in, shape_out = (sparse, dense) if which == "backward-data" else (dense, sparse)
-    flip = which == "backward-params"
-    axes_in = [(axis.start, axis.step, _sparse(axis.inputs)) for axis in (time, height)]
-    axes_out = [(0, axis.tile, _sparse(axis.outputs.T if flip else axis.outputs)) for axis in (time, height)]
+    """Nests two 1-D algorithms."""
+    frames_in, frames_out = (stencil.time_stride, stencil.height_in), (1, height_out)
+    if which == "backward-data":
+        frames_in, frames_out = frames_out, frames_in
+    output_axis = _derivative_to_points if which == "backward-params" else _points_to_output
+    tiling_in = _input_to_points(time), _input_to_points(height), *frames_in
+    tiling_out = output_axis(time), output_axis(height), *frames_out
 
     time_tap, height_tap = (
         np.unique(column, return_inverse=True)[1] for column in np.array(stencil.offsets).T
@@ -63,11 +65,38 @@ def winograd_form(
     mix = (time.weights[:, None, time_tap] * height.weights[None, :, height_tap]).reshape(-1, len(time_tap))
     return Form(
         f"winograd F({time.tile}x{height.tile})",
-        ("winograd", (*axes_in, *shape_in), (*axes_out, *shape_out)),
-        _sparse(mix.T if flip else mix),
+        ("winograd", tiling_in, tiling_out),
+        _sparse(mix.T if which == "backward-params" else mix),
         len(mix),
         stencil.dilation,
     )
+
+
+def _input_to_points(axis: AxisAlgorithm) -> tuple:
+    blocks = [(phase.matrices.inputs, phase.reads, phase.points) for phase in axis.phases]
+    return axis.start, axis.step, axis.window, axis.points, _block_table(blocks)
+
+
+def _derivative_to_points(axis: AxisAlgorithm) -> tuple:
+    blocks = [(transposed(phase.matrices.outputs), phase.writes, phase.points) for phase in axis.phases]
+    return 0, axis.tile, axis.tile, axis.points, _block_table(blocks)
+
+
+def _points_to_output(axis: AxisAlgorithm) -> tuple:
+    blocks = [(phase.matrices.outputs, phase.points, phase.writes) for phase in axis.phases]
+    unwritten = set(range(axis.tile)).difference(*(phase.writes for phase in axis.phases))
+    blocks += [(ZERO, range(1), range(place, place + 1)) for place in sorted(unwritten)]
+    return 0, axis.tile, axis.tile, axis.points, _block_table(blocks)
+
+
+def _block_table(blocks: list[tuple[Matrix, range, range]]) -> np.ndarray:
+    """Each block is a matrix, what it reads and what it writes. It adds to what an earlier one wrote."""
+    numbers, targets = compiled_matrices(), [target for _, _, target in blocks]
+    table = [
+        (numbers[matrix], source.start, source.step, target.start, target.step, target in targets[:i])
+        for i, (matrix, source, target) in enumerate(blocks)
+    ]
+    return np.array(table, np.int32)
 
 
 def _sparse(matrix: np.ndarray) -> Sparse:

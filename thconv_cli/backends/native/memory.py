@@ -12,7 +12,7 @@ _LINE = 16  # floats
 def aligned_empty(size: int) -> np.ndarray:
     """NumPy promises 16 bytes; a vector that straddles two cache lines costs two accesses."""
     spare = np.empty(size + _LINE, np.float32)
-    first = -addressof(c_char.from_buffer(spare)) // 4 % _LINE
+    first = -addressof(c_char.from_buffer(spare.data)) // 4 % _LINE
     return spare[first : first + size]
 
 

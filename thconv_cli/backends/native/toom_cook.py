@@ -6,44 +6,81 @@ Two polynomials can be multiplied by evaluating both at n points, multiplying th
 interpolating. Filtering is the transpose of that product, so `weights` and `outputs` evaluate, and
 `inputs` holds Lagrange's basis polynomials, whose denominators are moved to `weights`. The last point
 is infinity, where a polynomial's value is its leading coefficient.
+
+setup.py runs this file to compile the matrices into the C kernels, so it imports nothing of ours.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from math import prod
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
-import numpy as np
+Matrix: TypeAlias = tuple[tuple[float, ...], ...]
 
 # The finite points, by n. They are short binary fractions, so `inputs` and `outputs` are exact in float32.
 # At n = 6 the usual 0, ±1, ±2 give three times the error of these. Past n = 7 errors grow too large.
 POINTS = {
-    2: (0,),
     3: (0, 1),
     4: (0, 1, -1),
     5: (0, 1, -1, 1 / 2),
     6: (0, 5 / 8, -5 / 8, 3 / 2, -3 / 2),
-    7: (0, 1, -1, 1 / 2, -1 / 2, 2),
+    7: (0, 1, -1, 5 / 8, -5 / 8, 5 / 2),
 }
+MAX_OUTPUTS = max(POINTS) - 1
+ZERO: Matrix = ((0,),)
 
 
-def toom_cook(num_outputs: int, num_taps: int, points: Sequence[Any]) -> tuple[np.ndarray, ...]:
-    """(inputs, weights, outputs), of shapes (n, n), (n, r) and (m, n). Exact if the points are Fractions."""
-    others = [[*points[:j], *points[j + 1 :]] for j in range(len(points))]
-    inputs = [[*_polynomial_with_roots(roots), 0] for roots in others] + [_polynomial_with_roots(points)]
+class FastFilter(NamedTuple):
+    inputs: Matrix  # n x n
+    weights: Matrix  # n x r
+    outputs: Matrix  # m x n
+
+
+def toom_cook(num_outputs: int, num_taps: int, points: Sequence[float]) -> FastFilter:
+    """Exact if the points are Fractions."""
+    others = [(*points[:j], *points[j + 1 :]) for j in range(len(points))]
+    inputs = (*((*_with_roots(roots), 0) for roots in others), _with_roots(points))
     denominators = [prod(point - root for root in roots) for point, roots in zip(points, others, strict=True)]
-    weights = _evaluation(points, num_taps)
-    weights[:-1] /= np.array(denominators, object)[:, None]
-    return np.array(inputs, object), weights, _evaluation(points, num_outputs).T
+    weights = tuple(
+        tuple(value / denominator for value in row)
+        for row, denominator in zip(_evaluation(points, num_taps), [*denominators, 1], strict=True)
+    )
+    return FastFilter(inputs, weights, transposed(_evaluation(points, num_outputs)))
 
 
-def _evaluation(points: Sequence[Any], num_coefficients: int) -> np.ndarray:
+def fast_filter(num_outputs: int, num_taps: int) -> FastFilter:
+    """F(m, r) at our points. With one tap there is nothing to interpolate."""
+    if num_taps > 1:
+        return toom_cook(num_outputs, num_taps, POINTS[num_outputs + num_taps - 1])
+    identity = tuple(tuple(int(i == j) for j in range(num_outputs)) for i in range(num_outputs))
+    return FastFilter(identity, ((1,),) * num_outputs, identity)
+
+
+@cache
+def compiled_matrices() -> dict[Matrix, int]:
+    """Every matrix that a tile may be multiplied with, and its number in the C kernels."""
+    sizes = [(m, 1) for m in range(1, MAX_OUTPUTS + 1)] + [
+        (m, n - m + 1) for n in POINTS for m in range(2, n)
+    ]
+    filters = [fast_filter(*size) for size in sizes]
+    matrices = [matrix for f in filters for matrix in (f.inputs, f.outputs, transposed(f.outputs))]
+    return {matrix: number for number, matrix in enumerate(dict.fromkeys([ZERO, *matrices]))}
+
+
+def transposed(matrix: Matrix) -> Matrix:
+    return tuple(zip(*matrix, strict=True))
+
+
+def _evaluation(points: Sequence[float], num_coefficients: int) -> Matrix:
     """Takes a polynomial's coefficients, lowest first, to its values at the points and at infinity."""
-    finite = [[point**power for power in range(num_coefficients)] for point in points]
-    return np.array([*finite, [0] * (num_coefficients - 1) + [1]], object)
+    finite = (tuple(point**power for power in range(num_coefficients)) for point in points)
+    return *finite, (0,) * (num_coefficients - 1) + (1,)
 
 
-def _polynomial_with_roots(roots: Sequence[Any]) -> list[Any]:
-    coefficients = [1]
+def _with_roots(roots: Sequence[float]) -> tuple[float, ...]:
+    coefficients: tuple[float, ...] = (1,)
     for root in roots:
-        coefficients = [a - root * b for a, b in zip([0, *coefficients], [*coefficients, 0], strict=True)]
+        coefficients = tuple(
+            a - root * b for a, b in zip((0, *coefficients), (*coefficients, 0), strict=True)
+        )
     return coefficients

@@ -4,6 +4,9 @@
 #include "epilogue.h"
 #include "gradient.h"
 
+/* Half or twice these measured within 5%. */
+enum { BLOCK_ROWS = 48, BLOCK_PIXELS = 96 };
+
 struct direct_call {
     const struct pass *pass;
     const struct direct *form;
@@ -24,20 +27,19 @@ INLINE void convolve_rows(const int rows, const int vectors, const struct column
 {
     struct matrix in = c->pass->in;
     vf32 sums[ROWS][2];
-    UNROLLED for (int i = 0; i < rows; i++)
-        sums[i][0] = sums[i][1] = (vf32){0};
+    UNROLLED for (int i = 0; i < rows; i++) sums[i][0] = sums[i][1] = (vf32){0};
     for (const struct run *run = c->runs; run < c->runs_end; run++) {
         ptrdiff_t first = row + run->shift * c->pass->images;
         const float *a[ROWS];
-        UNROLLED for (int i = 0; i < rows; i++) {
+        UNROLLED for (int i = 0; i < rows; i++)
+        {
             bool inside = (size_t)(first + i) < (size_t)in.rows;
             a[i] = inside ? in.data + (first + i) * in.stride + run->column : c->zeros;
         }
         const float *b = c->weights + (ptrdiff_t)run->weight_row * PANEL;
         multiply(rows, vectors, sums, a, 1, b, PANEL, run->length, ahead);
     }
-    UNROLLED for (int i = 0; i < rows; i++)
-        finish(vectors, sums[i], c->pass, row + i, c->column, c->filter);
+    UNROLLED for (int i = 0; i < rows; i++) finish(vectors, sums[i], c->pass, row + i, c->column, c->filter);
 }
 
 static void convolve_column(const struct column *c, struct range rows, struct lookahead ahead)
@@ -65,8 +67,13 @@ static void direct_apply_job(void *context, int thread, int threads)
         for (ptrdiff_t height = 0; height < form->heights; height++)
             for (ptrdiff_t panel = piece.panels.begin; panel < piece.panels.end; panel++) {
                 struct column column = {
-                    pass, form->runs + form->starts[height], form->runs + form->starts[height + 1],
-                    pass->weights + panel * panel_floats, zeros, height * pass->filters_out, panel * PANEL,
+                    pass,
+                    form->runs + form->starts[height],
+                    form->runs + form->starts[height + 1],
+                    pass->weights + panel * panel_floats,
+                    zeros,
+                    height * pass->filters_out,
+                    panel * PANEL,
                 };
                 ptrdiff_t next = panel + 1 < piece.panels.end ? panel + 1 : piece.panels.begin;
                 convolve_column(&column, piece.units,
@@ -78,10 +85,11 @@ static void direct_apply_job(void *context, int thread, int threads)
 static ptrdiff_t direct_apply(const struct pass *pass, const struct direct *form,
                               const struct resources *resources)
 {
-    struct direct_call call = {.pass = pass, .form = form, .depth = (ptrdiff_t)pass->points * pass->filters_in};
+    struct direct_call call = {
+        .pass = pass, .form = form, .depth = (ptrdiff_t)pass->points * pass->filters_in};
     struct demand demand = {
         .units = pass->out.rows,
-        .block = 48,
+        .block = BLOCK_ROWS,
         .panels = CEIL_DIV(pass->filters_out, PANEL),
         .multiply_adds = (double)pass->out.rows * pass->out.cols * call.depth,
         .fixed_floats = call.depth,
@@ -145,7 +153,7 @@ static ptrdiff_t direct_gradient(const struct pass *pass, const struct direct *f
     ptrdiff_t depth = (ptrdiff_t)pass->points * pass->filters_in;
     struct demand demand = {
         .units = pass->out.rows * form->heights,
-        .block = 96,
+        .block = BLOCK_PIXELS,
         .unit_floats = odd_pitch(pass->filters_out) + odd_pitch(MIN(depth, GATHERED)),
     };
     return run_gradient(&gradient, demand, resources);

@@ -35,10 +35,16 @@ static void add_outer_products(struct sums sums, ptrdiff_t first_row, struct mat
     for (ptrdiff_t i = 0; i < in.cols; i += OUTER_SLICE)
         for (ptrdiff_t panel = sums.panels.begin; panel < sums.panels.end; panel++) {
             struct product product = {
-                .a = in.data + i, .a_stride = 1, .a_step = in.stride,
-                .b = out.data + panel * PANEL, .b_step = out.stride,
-                .c = sums.data + panel * sums.panel_floats + (first_row + i) * PANEL, .c_stride = PANEL,
-                .rows = MIN(OUTER_SLICE, in.cols - i), .depth = in.rows, .add = sums.add,
+                .a = in.data + i,
+                .a_stride = 1,
+                .a_step = in.stride,
+                .b = out.data + panel * PANEL,
+                .b_step = out.stride,
+                .c = sums.data + panel * sums.panel_floats + (first_row + i) * PANEL,
+                .c_stride = PANEL,
+                .rows = MIN(OUTER_SLICE, in.cols - i),
+                .depth = in.rows,
+                .add = sums.add,
             };
             multiply_panel(product, out.cols - panel * PANEL, &ahead);
         }
@@ -91,8 +97,7 @@ static ptrdiff_t run_gradient(struct gradient *g, struct demand demand, const st
     demand.multiply_adds = (double)demand.units * pass->points * pass->filters_in * pass->filters_out;
     g->panel_floats = (ptrdiff_t)pass->points * pass->filters_in * PANEL;
     g->sums_floats = ROUND_UP(demand.panels * g->panel_floats, LINE);
-    demand.fixed_floats =
-        g->sums_floats + MAX(demand.fixed_floats, staging_floats(pass->deriv.mix.rows, pass->points));
+    demand.fixed_floats = g->sums_floats + MAX(demand.fixed_floats, (ptrdiff_t)pass->deriv.mix.rows * STAGE);
     ptrdiff_t wanted = make_schedule(&g->schedule, demand, resources);
     if (!wanted)
         thc_parallel(g->schedule.threads, gradient_job, g);

@@ -88,6 +88,6 @@ INLINE struct piece piece_at(const struct schedule *s, ptrdiff_t number)
 }
 
 /* Each thread starts on the piece of its own number, then takes whichever is next. */
-#define FOR_MY_PIECES(number, s, thread, threads)                    \
+#define FOR_MY_PIECES(number, s, thread, threads)                       \
     for (ptrdiff_t number = thread; number < (s)->blocks * (s)->groups; \
          number = threads + atomic_fetch_add(&(s)->taken, 1))

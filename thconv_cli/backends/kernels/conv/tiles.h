@@ -6,6 +6,7 @@
 #pragma once
 
 #include "epilogue.h"
+#include "multiply.h"
 #include "transform.h"
 
 /* Tiles are numbered by time, then image, then height. */
@@ -47,67 +48,89 @@ INLINE ptrdiff_t find_frame(const struct side *side, struct tile tile, int i, pt
     return frame >= 0 && row < side->matrix.rows ? row : -1;
 }
 
-/* One time point's row of `half`, and a row of zeros as long. Vectors may overhang the last height. */
+/* One time point's row of `half`. Vectors may overhang the last height. */
 INLINE ptrdiff_t half_pitch(const struct tiling *tiling, ptrdiff_t filters)
 {
     return odd_pitch(tiling->height.size * filters + LANES);
 }
 
+/* An axis of one position and one point needs no transform: TDNN layers have such a height. */
+INLINE bool is_trivial(const struct axis *axis)
+{
+    return axis->size == 1 && axis->points == 1;
+}
+
 /* Write each point of a tile, all its filters and maybe a part of a vector more, `point_stride` apart. */
-static void to_points(const struct side *side, struct tile tile, const float *zeros, float *half, float *points,
-                      ptrdiff_t point_stride)
+static void to_points(const struct side *side, struct tile tile, const float *zeros, float *half,
+                      float *points, ptrdiff_t point_stride)
 {
     const struct axis *time = &side->tiling->time, *height = &side->tiling->height;
     ptrdiff_t filters = side->filters, pitch = half_pitch(side->tiling, filters);
+    if (is_trivial(height)) {
+        half = points;
+        pitch = point_stride;
+    }
 
-    /* The tile's heights from `low` up to `high` exist; the others are padding. */
+    /* Of the tile's heights, those from `low` up to `high` exist; the others are padding. */
     ptrdiff_t bottom = height->start + tile.height * height->step;
     ptrdiff_t low = MIN(MAX(-bottom, 0), height->size);
     ptrdiff_t high = MAX(MIN(side->tiling->heights - bottom, height->size), low);
+    ptrdiff_t length = (high - low) * filters;
 
     const float *from[MAX_TILE];
+    vf32 short_rows[MAX_TILE];
     for (int i = 0; i < time->size; i++) {
         ptrdiff_t column, row = find_frame(side, tile, i, &column);
-        from[i] = row < 0 || low == high
+        from[i] = row < 0 || length == 0
                       ? zeros
                       : side->matrix.data + row * side->matrix.stride + column + (bottom + low) * filters;
+        if (length < LANES) {
+            short_rows[i] = load_some(from[i], length);
+            from[i] = (const float *)&short_rows[i];
+        }
     }
-    transform(time->transform, from, 0, half + low * filters, pitch, (high - low) * filters);
+    transform(time, (struct operands){from, half + low * filters, pitch, MAX(length, LANES), .repeats = 1});
+    if (high - low < height->size)
+        for (int p = 0; p < time->points; p++) {
+            memset(half + p * pitch, 0, low * filters * sizeof(float));
+            memset(half + p * pitch + high * filters, 0, (height->size - high) * filters * sizeof(float));
+        }
 
-    for (int p = 0; p < time->points; p++) {
-        for (int j = 0; j < height->size; j++)
-            from[j] = low <= j && j < high ? half + p * pitch + j * filters : zeros;
-        transform(height->transform, from, 0, points + p * height->points * point_stride, point_stride,
-                  ROUND_UP(filters, LANES));
+    if (!is_trivial(height)) {
+        point_at_rows(from, height->size, half, filters);
+        transform(height, (struct operands){from, points, point_stride, ROUND_UP(filters, LANES),
+                                            time->points, pitch, height->points * point_stride});
     }
 }
 
-/* The way back takes one strip of filters at a time. */
-enum { STRIP_FLOATS = STRIP * LANES };
+/* The way back takes a strip of this many filters at a time. */
+enum { STRIP_VECTORS = 8, STRIP = STRIP_VECTORS * LANES };
 
+/* `whole` is a scratch of [frame][height][filter]. */
 INLINE void from_points(const int vectors, const struct pass *pass, const struct side *side, struct tile tile,
-                        ptrdiff_t filter, const float *points, ptrdiff_t point_stride, float *half)
+                        ptrdiff_t filter, const float *points, ptrdiff_t point_stride, float *half,
+                        float *whole)
 {
     const struct axis *time = &side->tiling->time, *height = &side->tiling->height;
-    const ptrdiff_t last = (vectors - 1) * LANES;
-    ptrdiff_t pitch = height->size * STRIP_FLOATS;
+    ptrdiff_t width = vectors * LANES, pitch = half_pitch(side->tiling, width);
+    ptrdiff_t bottom = tile.height * height->step,
+              heights = MIN(height->size, side->tiling->heights - bottom);
     const float *from[MAX_TILE];
 
-    point_at_rows(from, height->points, points, point_stride);
-    for (int p = 0; p < time->points; p++)
-        transform_strip(vectors, height->transform, from, p * height->points * point_stride, half + p * pitch,
-                        STRIP_FLOATS, last);
+    point_at_rows(from, is_trivial(height) ? time->points : height->points, points, point_stride);
+    if (!is_trivial(height)) {
+        transform(height, (struct operands){from, half, width, width, time->points,
+                                            height->points * point_stride, pitch});
+        point_at_rows(from, time->points, half, pitch);
+    }
+    transform(time, (struct operands){from, whole, pitch, heights * width, .repeats = 1});
 
-    point_at_rows(from, time->points, half, pitch);
-    ptrdiff_t bottom = tile.height * height->step, heights = MIN(height->size, side->tiling->heights - bottom);
-    const struct term *terms = time->transform.terms, *next = terms;
-    for (int i = 0; i < time->size; i++, terms = next) {
+    for (int i = 0; i < time->size; i++) {
         ptrdiff_t column, row = find_frame(side, tile, i, &column);
-        if (row < 0)
-            break;
-        for (ptrdiff_t j = 0; j < heights; j++) {
-            vf32 sums[STRIP];
-            next = sum_terms(vectors, sums, terms, from, j * STRIP_FLOATS, last);
+        for (ptrdiff_t j = 0; row >= 0 && j < heights; j++) {
+            vf32 sums[STRIP_VECTORS];
+            UNROLLED for (int v = 0; v < vectors; v++) sums[v] =
+                load(whole + i * pitch + j * width + v * LANES);
             finish(vectors, sums, pass, row, column + (bottom + j) * side->filters, filter);
         }
     }

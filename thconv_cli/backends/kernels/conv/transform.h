@@ -1,71 +1,74 @@
-/* A small sparse matrix times a few long rows. Every Winograd transform is made of this. */
+/* Winograd's transform along one axis: a small constant matrix times a few long rows.
+ *
+ * The loop is written once, and compiled for each matrix that native/toom_cook.py derives.
+ */
 #pragma once
 
 #include "../conv.h"
-#include "multiply.h"
+#include "../vec.h"
+#include "matrices.h" /* written by setup.py: EACH_MATRIX(X) gives X(number, rows, cols, values...) */
 
-/* Rows are taken in strips of this many vectors: enough independent sums to hide a multiplier's delay. */
-enum { STRIP = 8 };
+enum { MAX_ORDER = 7 };
 
-/* Sum one row of terms over the strip at from[column] + at, and return the next row. The strip's last
- * vector lies at `last`. */
-INLINE const struct term *sum_terms(const int vectors, vf32 *sums, const struct term *term,
-                                    const float *const *from, ptrdiff_t at, ptrdiff_t last)
+/* Row j of the source is at from[j], and row i of the result at to + i * to_stride. Each has `length`
+ * floats, at least a vector. All is done `repeats` times, moving both on in between. */
+struct operands {
+    const float *const *from;
+    float *to;
+    ptrdiff_t to_stride, length;
+    ptrdiff_t repeats, from_advance, to_advance;
+};
+
+INLINE void multiply_small(const int rows, const int cols, const float matrix[][MAX_ORDER], const bool add,
+                           const struct block *block, const struct operands *r)
 {
-    UNROLLED for (int v = 0; v < vectors; v++)
-        sums[v] = (vf32){0};
-    for (; term->column >= 0; term++) {
-        const float *source = from[term->column] + at;
-        UNROLLED for (int v = 0; v < vectors; v++)
-            sums[v] += term->weight * load(source + (v < vectors - 1 ? v * LANES : last));
-    }
-    return term + 1;
-}
+    const float *from[MAX_ORDER];
+    UNROLLED for (int j = 0; j < cols; j++) from[j] = r->from[block->from + j * block->from_step];
+    float *to = r->to + block->to * r->to_stride;
+    ptrdiff_t to_stride = block->to_step * r->to_stride, length = r->length;
 
-INLINE void transform_strip(const int vectors, struct sparse matrix, const float *const *from, ptrdiff_t at,
-                            float *to, ptrdiff_t to_stride, ptrdiff_t last)
-{
-    const struct term *term = matrix.terms;
-    for (int row = 0; row < matrix.rows; row++, to += to_stride) {
-        vf32 sums[STRIP];
-        term = sum_terms(vectors, sums, term, from, at, last);
-        UNROLLED for (int v = 0; v < vectors; v++)
-            store(to + (v < vectors - 1 ? v * LANES : last), sums[v]);
-    }
-}
-
-static void transform_scalars(struct sparse matrix, const float *const *from, ptrdiff_t at, float *to,
-                              ptrdiff_t to_stride, ptrdiff_t length)
-{
-    for (ptrdiff_t i = 0; i < length; i++) {
-        const struct term *term = matrix.terms;
-        for (int row = 0; row < matrix.rows; row++, term++) {
-            float sum = 0;
-            for (; term->column >= 0; term++)
-                sum += term->weight * from[term->column][at + i];
-            to[row * to_stride + i] = sum;
+    for (ptrdiff_t repeat = 0; repeat < r->repeats; repeat++) {
+        ptrdiff_t from_offset = repeat * r->from_advance, to_offset = repeat * r->to_advance;
+        for (ptrdiff_t next = 0; next < length; next += LANES) {
+            /* The last vector steps back to fit. So a block that adds needs a whole number of vectors. */
+            ptrdiff_t at = MIN(next, length - LANES);
+            vf32 in[MAX_ORDER];
+            UNROLLED for (int j = 0; j < cols; j++) in[j] = load(from[j] + from_offset + at);
+            float *target = to + to_offset + at;
+            UNROLLED for (int i = 0; i < rows; i++, target += to_stride)
+            {
+                vf32 sum = add ? load(target) : -(vf32){0}; /* adding to -0, unlike to 0, compiles away */
+                UNROLLED for (int j = 0; j < cols; j++) if (matrix[i][j] != 0) sum += matrix[i][j] * in[j];
+                store(target, sum);
+            }
         }
     }
 }
 
-/* to[row * to_stride + i] = the sum of matrix[row][j] * from[j][at + i], for each i below `length`.
- * Nothing past `length` is touched: the last vector steps back, and does some elements again. */
-static void transform(struct sparse matrix, const float *const *from, ptrdiff_t at, float *to,
-                      ptrdiff_t to_stride, ptrdiff_t length)
+#define FUNCTION(number, rows, cols, ...)                                                 \
+    static void multiply_by_##number(const struct block *block, const struct operands *r) \
+    {                                                                                     \
+        static const float matrix[][MAX_ORDER] = {__VA_ARGS__};                           \
+        if (block->add)                                                                   \
+            multiply_small(rows, cols, matrix, true, block, r);                           \
+        else                                                                              \
+            multiply_small(rows, cols, matrix, false, block, r);                          \
+    }
+#define NAME(number, ...) multiply_by_##number,
+#define SHAPE(number, rows, cols, ...) {rows, cols},
+
+EACH_MATRIX(FUNCTION)
+static void (*const multiply_by[])(const struct block *, const struct operands *) = {EACH_MATRIX(NAME)};
+static const struct shape matrix_shapes[] = {EACH_MATRIX(SHAPE)};
+enum { NUM_MATRICES = sizeof matrix_shapes / sizeof *matrix_shapes };
+
+INLINE void transform(const struct axis *axis, struct operands operands)
 {
-    if (length < LANES) {
-        transform_scalars(matrix, from, at, to, to_stride, length);
-        return;
-    }
-    for (ptrdiff_t i = 0; i < length; i += STRIP * LANES) {
-        ptrdiff_t width = MIN(length - i, STRIP * LANES);
-#define CALL(n) transform_strip(n, matrix, from, at + i, to + i, to_stride, width - LANES)
-        WITH_CONSTANT(CEIL_DIV(width, LANES), STRIP, CALL)
-#undef CALL
-    }
+    for (const struct block *block = axis->blocks; block < axis->blocks_end; block++)
+        multiply_by[block->matrix](block, &operands);
 }
 
-/* The `from` of a transform whose rows are evenly spaced. */
+/* The `from` of a transform whose source rows are evenly spaced. */
 INLINE void point_at_rows(const float **from, int rows, const float *first, ptrdiff_t stride)
 {
     for (int row = 0; row < rows; row++)

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "schedule.h"
-#include "transform.h"
 
 enum { SLICE = 32, STAGE = SLICE * PANEL + LINE /* floats from one tap to the next */ };
 
@@ -24,14 +23,16 @@ INLINE void transpose(struct matrix from, float *to, ptrdiff_t to_stride, float 
     for (ptrdiff_t i = 0; i < rows; i += 4)
         for (ptrdiff_t j = 0; j < cols; j += 4) {
             quad q[4];
-            UNROLLED for (int k = 0; k < 4; k++)
-                q[k] = scale * *(const quad *)(from.data + (i + k) * from.stride + j);
-            UNROLLED for (int round = 0; round < 2; round++) { /* two perfect shuffles transpose a square */
+            UNROLLED for (int k = 0; k < 4; k++) q[k] =
+                scale * *(const quad *)(from.data + (i + k) * from.stride + j);
+            UNROLLED for (int round = 0; round < 2; round++)
+            { /* two perfect shuffles transpose a square */
                 quad a = q[0], b = q[1], c = q[2], d = q[3];
                 q[0] = SHUFFLE(a, c, 0, 4, 1, 5), q[1] = SHUFFLE(a, c, 2, 6, 3, 7);
                 q[2] = SHUFFLE(b, d, 0, 4, 1, 5), q[3] = SHUFFLE(b, d, 2, 6, 3, 7);
             }
-            UNROLLED for (int k = 0; k < 4; k++) {
+            UNROLLED for (int k = 0; k < 4; k++)
+            {
                 quad *target = (quad *)(to + (j + k) * to_stride + i);
                 if (add)
                     q[k] += *target;
@@ -40,13 +41,32 @@ INLINE void transpose(struct matrix from, float *to, ptrdiff_t to_stride, float 
         }
     for (ptrdiff_t i = 0; i < from.rows; i++)
         for (ptrdiff_t j = i < rows ? cols : 0; j < from.cols; j++)
-            to[j * to_stride + i] = scale * from.data[i * from.stride + j] + (add ? to[j * to_stride + i] : 0);
+            to[j * to_stride + i] =
+                scale * from.data[i * from.stride + j] + (add ? to[j * to_stride + i] : 0);
 }
 
-/* Scratch for packing or unpacking: the staging area, then one pointer for each column of the mix. */
-INLINE ptrdiff_t staging_floats(ptrdiff_t taps, ptrdiff_t pointers)
+INLINE void mix_strip(const int vectors, struct sparse mix, const float *from, ptrdiff_t from_stride,
+                      float *to, ptrdiff_t to_stride)
 {
-    return taps * STAGE + ROUND_UP(2 * pointers, LINE);
+    const struct term *term = mix.terms;
+    for (ptrdiff_t row = 0; row < mix.rows; row++, term++) {
+        vf32 sums[8] = {0};
+        for (; term->column >= 0; term++)
+            UNROLLED for (int v = 0; v < vectors; v++) sums[v] +=
+                term->weight * load(from + term->column * from_stride + v * LANES);
+        UNROLLED for (int v = 0; v < vectors; v++) store(to + row * to_stride + v * LANES, sums[v]);
+    }
+}
+
+/* to = mix from, where each row of those two is `depth` rows of a panel. */
+static void mix_rows(struct sparse mix, const float *from, ptrdiff_t from_stride, float *to,
+                     ptrdiff_t to_stride, ptrdiff_t depth)
+{
+    ptrdiff_t k = 0;
+    for (; k + 4 <= depth; k += 4)
+        mix_strip(8, mix, from + k * PANEL, from_stride, to + k * PANEL, to_stride);
+    for (; k < depth; k++)
+        mix_strip(2, mix, from + k * PANEL, from_stride, to + k * PANEL, to_stride);
 }
 
 struct packing {
@@ -62,8 +82,6 @@ static void pack_panel(const struct packing *p, ptrdiff_t panel, float *stage)
     struct matrix params = p->params->matrix;
     struct sparse mix = p->params->mix;
     ptrdiff_t first = panel * PANEL, width = MIN(PANEL, p->width - first);
-    const float **taps = (const float **)(stage + mix.cols * STAGE);
-    point_at_rows(taps, mix.cols, stage, STAGE);
     if (width < PANEL)
         memset(stage, 0, mix.cols * STAGE * sizeof(float));
 
@@ -79,7 +97,7 @@ static void pack_panel(const struct packing *p, ptrdiff_t panel, float *stage)
                           PANEL, 1, false);
         }
         float *to = p->packed + (panel * mix.rows * p->depth + k) * PANEL;
-        transform(mix, taps, 0, to, p->depth * PANEL, depth * PANEL);
+        mix_rows(mix, stage, STAGE, to, p->depth * PANEL, depth);
     }
 }
 
@@ -101,7 +119,7 @@ static ptrdiff_t pack(const struct params *params, bool transposed, float *packe
         .units = 1,
         .panels = CEIL_DIV(p.width, PANEL),
         .multiply_adds = 16.0 * params->mix.rows * p.depth * p.width, /* a stored weight costs about that */
-        .fixed_floats = staging_floats(params->mix.cols, params->mix.cols),
+        .fixed_floats = (ptrdiff_t)params->mix.cols * STAGE,
     };
     ptrdiff_t wanted = make_schedule(&p.schedule, demand, resources);
     if (!wanted)
@@ -115,12 +133,10 @@ static void unpack_panel(const struct pass *pass, ptrdiff_t panel, const float *
     struct matrix deriv = pass->deriv.matrix;
     struct sparse mix = pass->deriv.mix;
     ptrdiff_t first = panel * PANEL, width = MIN(PANEL, pass->filters_out - first);
-    const float **points = (const float **)(stage + mix.rows * STAGE);
-    point_at_rows(points, mix.cols, sums, (ptrdiff_t)pass->filters_in * PANEL);
 
     for (ptrdiff_t k = 0; k < pass->filters_in; k += SLICE) {
         ptrdiff_t depth = MIN(SLICE, pass->filters_in - k);
-        transform(mix, points, k * PANEL, stage, STAGE, depth * PANEL);
+        mix_rows(mix, sums + k * PANEL, (ptrdiff_t)pass->filters_in * PANEL, stage, STAGE, depth);
         for (ptrdiff_t tap = 0; tap < mix.rows; tap++)
             transpose((struct matrix){stage + tap * STAGE, depth, width, PANEL},
                       deriv.data + first * deriv.stride + tap * pass->filters_in + k, deriv.stride,

@@ -8,27 +8,31 @@
 /* A thread's scratch for transforms. */
 struct tile_scratch {
     struct side in, out;
-    float *zeros, *half, *rest;
+    float *zeros, *half, *whole, *rest;
 };
 
 INLINE ptrdiff_t zeros_floats(const struct pass *pass, const struct winograd *form)
 {
     return MAX(half_pitch(&form->in, pass->filters_in),
-               half_pitch(&form->out, MAX(pass->filters_out, STRIP_FLOATS)));
+               half_pitch(&form->out, MAX(pass->filters_out, STRIP)));
 }
 
 INLINE ptrdiff_t tile_scratch_floats(const struct pass *pass, const struct winograd *form)
 {
-    return (1 + form->in.time.points) * zeros_floats(pass, form);
+    return (1 + form->in.time.points + form->out.time.size) * zeros_floats(pass, form);
 }
 
 static struct tile_scratch lay_out(const struct pass *pass, const struct winograd *form, float *scratch)
 {
-    memset(scratch, 0, zeros_floats(pass, form) * sizeof(float));
+    ptrdiff_t row = zeros_floats(pass, form);
+    memset(scratch, 0, row * sizeof(float));
     return (struct tile_scratch){
         {pass->in, &form->in, pass->images, pass->filters_in},
         {pass->out, &form->out, pass->images, pass->filters_out},
-        scratch, scratch + zeros_floats(pass, form), scratch + tile_scratch_floats(pass, form),
+        scratch,
+        scratch + row,
+        scratch + (1 + form->in.time.points) * row,
+        scratch + tile_scratch_floats(pass, form),
     };
 }
 
@@ -41,6 +45,15 @@ struct at_points {
 INLINE struct at_points lay_out_points(float *data, ptrdiff_t tiles, ptrdiff_t tile_stride)
 {
     return (struct at_points){data, odd_pitch(tiles * tile_stride), tile_stride};
+}
+
+/* How many tiles to take at once. Weights that fit the second-level cache are best left room there.
+ * Larger ones pass through it once a block, so a larger block pays. From half to twice this many
+ * tiles, times measured within 5%. */
+INLINE ptrdiff_t best_block(const struct pass *pass)
+{
+    ptrdiff_t weights = (ptrdiff_t)pass->points * pass->filters_in * pass->filters_out;
+    return weights <= 1 << 16 ? 12 : weights <= 1 << 18 ? 24 : 48;
 }
 
 struct winograd_call {
@@ -58,10 +71,15 @@ static void multiply_points(const struct pass *pass, struct at_points inputs, pt
     for (ptrdiff_t point = 0; point < pass->points; point++)
         for (ptrdiff_t panel = panels.begin; panel < panels.end; panel++) {
             struct product product = {
-                .a = inputs.data + point * inputs.point_stride, .a_stride = inputs.tile_stride, .a_step = 1,
-                .b = pass->weights + (panel * pass->points + point) * point_floats, .b_step = PANEL,
+                .a = inputs.data + point * inputs.point_stride,
+                .a_stride = inputs.tile_stride,
+                .a_step = 1,
+                .b = pass->weights + (panel * pass->points + point) * point_floats,
+                .b_step = PANEL,
                 .c = products.data + point * products.point_stride + (panel - panels.begin) * PANEL,
-                .c_stride = STRIP_FLOATS, .rows = tiles, .depth = depth,
+                .c_stride = STRIP,
+                .rows = tiles,
+                .depth = depth,
             };
             ptrdiff_t next = panel + 1 < panels.end ? (panel + 1) * pass->points + point
                                                     : panels.begin * pass->points + point + 1;
@@ -75,22 +93,22 @@ static void apply_block(const struct pass *pass, const struct winograd *form, st
 {
     ptrdiff_t tiles = piece.units.end - piece.units.begin;
     struct at_points inputs = lay_out_points(s->rest, tiles, odd_pitch(pass->filters_in));
-    struct at_points products = lay_out_points(s->rest + pass->points * inputs.point_stride, tiles, STRIP_FLOATS);
+    struct at_points products = lay_out_points(s->rest + pass->points * inputs.point_stride, tiles, STRIP);
 
     for (ptrdiff_t i = 0; i < tiles; i++)
         to_points(&s->in, tile_at(pass, form, piece.units.begin + i), s->zeros, s->half,
                   inputs.data + i * inputs.tile_stride, inputs.point_stride);
 
-    for (ptrdiff_t panel = piece.panels.begin; panel < piece.panels.end; panel += STRIP / 2) {
-        struct range panels = {panel, MIN(panel + STRIP / 2, piece.panels.end)};
+    for (ptrdiff_t panel = piece.panels.begin; panel < piece.panels.end; panel += STRIP / PANEL) {
+        struct range panels = {panel, MIN(panel + STRIP / PANEL, piece.panels.end)};
         multiply_points(pass, inputs, tiles, panels, products);
 
         ptrdiff_t filter = panel * PANEL, filters = MIN(panels.end * PANEL, pass->filters_out) - filter;
         for (ptrdiff_t i = 0; i < tiles; i++) {
             struct tile tile = tile_at(pass, form, piece.units.begin + i);
-            const float *points = products.data + i * STRIP_FLOATS;
-#define CALL(n) from_points(n, pass, &s->out, tile, filter, points, products.point_stride, s->half)
-            WITH_CONSTANT(CEIL_DIV(filters, LANES), STRIP, CALL)
+            const float *points = products.data + i * STRIP;
+#define CALL(n) from_points(n, pass, &s->out, tile, filter, points, products.point_stride, s->half, s->whole)
+            WITH_CONSTANT(CEIL_DIV(filters, LANES), STRIP_VECTORS, CALL)
 #undef CALL
         }
     }
@@ -111,11 +129,11 @@ static ptrdiff_t winograd_apply(const struct pass *pass, const struct winograd *
     ptrdiff_t tiles = count_tiles(pass, form);
     struct demand demand = {
         .units = tiles,
-        .block = 24,
+        .block = best_block(pass),
         .panels = CEIL_DIV(pass->filters_out, PANEL),
         .multiply_adds = (double)tiles * pass->points * pass->filters_in * pass->filters_out,
         .fixed_floats = tile_scratch_floats(pass, form) + 2 * pass->points * LINE,
-        .unit_floats = pass->points * (odd_pitch(pass->filters_in) + STRIP_FLOATS),
+        .unit_floats = pass->points * (odd_pitch(pass->filters_in) + STRIP),
     };
     ptrdiff_t wanted = make_schedule(&call.schedule, demand, resources);
     if (!wanted)
@@ -157,7 +175,7 @@ static ptrdiff_t winograd_gradient(const struct pass *pass, const struct winogra
     struct gradient gradient = {.pass = pass, .form = form, .add_block = add_tiles};
     struct demand demand = {
         .units = count_tiles(pass, form),
-        .block = 60,
+        .block = 2 * best_block(pass) + 24,
         .fixed_floats = tile_scratch_floats(pass, form) + pass->points * LINE,
         .unit_floats = pass->points * pair_pitch(pass),
     };
