@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby, islice
 from math import lcm
+from operator import attrgetter
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class Chunk:
     window: range
     outputs: range
     ivector: np.ndarray | None = None
+    varying: range | None = None  # as in Schedule.work
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,9 @@ def cut_utterance(
     """Kaldi's chunks or, if the result is the same, one for the whole utterance: no context is recomputed."""
     left, right = schedule.context
     size = round_up(options.frames_per_chunk or len(feats), lcm(schedule.step, schedule.modulus))
+    varying = None
     if not isinstance(ivectors, OnlineIvectors) and _chunks_are_invisible(schedule, size, options):
-        size = len(feats)
+        size, varying = len(feats), range(len(feats))
     for start in range(0, len(feats), size):
         outputs = range(0, min(size, len(feats) - start), schedule.step)
         window = range(
@@ -91,7 +94,7 @@ def cut_utterance(
         )
         frames = feats.take(np.arange(window.start, window.stop) + start, axis=0, mode="clip")
         ivector = ivectors.at(start + outputs[-1] // 2) if isinstance(ivectors, OnlineIvectors) else ivectors
-        yield Chunk(frames, window, outputs, ivector)
+        yield Chunk(frames, window, outputs, ivector, varying)
 
 
 def _chunks_are_invisible(schedule: Schedule, size: int, options: ChunkOptions) -> bool:
@@ -126,7 +129,7 @@ def _padded_chunk(piece: np.ndarray, min_size: int) -> Chunk:
 def evaluate(program: Program, chunks: Iterable[Chunk], result: np.ndarray) -> None:
     """Fill `result` with the chunks' output rows, in order. Neighbours of one shape run side by side."""
     row = 0
-    for (window, outputs), alike in groupby(chunks, key=lambda chunk: (chunk.window, chunk.outputs)):
+    for (window, outputs, _), alike in groupby(chunks, attrgetter("window", "outputs", "varying")):
         most_images = -(-program.block_frames // len(window))
         while batch := list(islice(alike, most_images)):
             rows = result[row : row + len(batch) * len(outputs)]
@@ -138,7 +141,7 @@ def _evaluate_side_by_side(program: Program, batch: list[Chunk], result: np.ndar
     """`result` is (image, time, column)."""
     ivectors = [chunk.ivector for chunk in batch if chunk.ivector is not None]
     uploaded = program.backend.upload(np.stack(ivectors)) if ivectors else None
-    run = Run(program, batch[0].window, batch[0].outputs, len(batch), uploaded)
+    run = Run(program, batch[0].window, batch[0].outputs, len(batch), uploaded, batch[0].varying)
     done = 0
     for output in run.push_in_blocks(np.stack([chunk.frames for chunk in batch], axis=1)):
         result[:, done : done + len(output)] = output.swapaxes(0, 1)

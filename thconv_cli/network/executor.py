@@ -80,18 +80,21 @@ class Run:
 
     The input will be given at the times `window`, and the output is wanted at `outputs`. They may
     run to FOREVER and to FAR, until `set_end`. `program` may be swapped for another on the same schedule.
+    `varying` is as in `Schedule.work`.
     """
 
     def __init__(
-        self, program: Program, window: range, outputs: range, num_images: int, ivectors: Array | None
+        self, program: Program, window: range, outputs: range, num_images: int, ivectors: Array | None,
+        varying: range | None = None,
     ) -> None:
         self.program = program
         self._first_frame = window.start
         self._outputs = outputs
         schedule = program.schedule
-        times = schedule.times(window, outputs) | {INPUT: window, IVECTOR: range(1)}
+        times, repeating = schedule.work(window, outputs, varying)
+        times |= {INPUT: window, IVECTOR: range(1)}
         self._tapes = {
-            name: Tape(program.backend, times[name], (num_images, dim), name in schedule.constant)
+            name: Tape(program.backend, times[name], (num_images, dim), name in repeating)
             for name, dim in program.dims.items()
         }
         if ivectors is not None and IVECTOR in self._tapes:
@@ -113,7 +116,7 @@ class Run:
     def set_end(self, window_stop: int, outputs_stop: int) -> None:
         """Say where an endless input and its output end after all."""
         window = range(self._first_frame, window_stop)
-        times = self.program.schedule.times(window, clip(self._outputs, 0, outputs_stop))
+        times = self.program.schedule.work(window, clip(self._outputs, 0, outputs_stop)).times
         times[INPUT] = window
         for name, tape in self._tapes.items():
             tape.pending = clip(tape.pending, -FOREVER, times[name].stop if times[name] else -FOREVER)

@@ -2,12 +2,19 @@
 
 from functools import cached_property
 from math import lcm
+from typing import NamedTuple
 
 from ..errors import ThconvError
 from .graph import INPUT, IVECTOR, OUTPUT, Graph, constant_nodes
 from .times import ALWAYS, FOREVER, NEVER, Grid, clip, hull
 
 _TIME_ZERO = range(1)  # where the i-vector is given, and where constant nodes are computed
+_FRAMES_WORTH_A_COPY = 16  # reading a node past its ends copies it, which must save this many frames
+
+
+class Work(NamedTuple):
+    times: dict[str, range]  # what each node computes
+    repeating: set[str]  # the nodes whose first and last frames stand for all before and after
 
 
 class Schedule:
@@ -51,8 +58,12 @@ class Schedule:
             spans[name] = span
         return spans
 
-    def times(self, window: range, outputs: range) -> dict[str, range]:
-        """What each node must compute for the output at `outputs`, given frames at `window`."""
+    def work(self, window: range, outputs: range, varying: range | None = None) -> Work:
+        """What each node must compute for the output at `outputs`, given frames at `window`.
+
+        If the window holds all that is read, and outside `varying` only repeats the edge frames, then
+        the layers near the input need not compute those repeats.
+        """
         computable = self.computable(window)
         for t in (outputs[0], outputs[-1]):
             if t not in computable[OUTPUT]:
@@ -62,17 +73,33 @@ class Schedule:
                     if window.stop < FOREVER
                     else "the network cannot compute its output on an endless input"
                 )
-        return self._needed(outputs, computable)
+        return self._work(outputs, computable, self._varying(varying) if varying else {})
 
-    def _needed(self, outputs: range, computable: dict[str, range]) -> dict[str, range]:
+    def _varying(self, frames: range) -> dict[str, range]:
+        """From the input forward, the span outside which each node's value stays the same."""
+        spans = {INPUT: frames}
+        for name, edges in self.edges.items():
+            for edge in edges:
+                if edge.source in spans and name not in self.constant:
+                    spans[name] = hull(spans.get(name, NEVER), edge.varying(spans[edge.source]))
+        return spans
+
+    def _work(self, outputs: range, computable: dict[str, range], varying: dict[str, range]) -> Work:
+        work = Work({}, set(self.constant))
         asked = {OUTPUT: range(outputs[0], outputs[-1] + 1)}
-        times = {}
         for name, edges in reversed(self.edges.items()):
             span = clip(asked.get(name, NEVER), computable[name].start, computable[name].stop)
-            times[name] = _TIME_ZERO if span and name in self.constant else self.grids[name].within(span)
+            times = _TIME_ZERO if span and name in self.constant else self.grids[name].within(span)
+            if name in varying and name not in (INPUT, OUTPUT):
+                slack = times.step - 1  # so that a time on the grid lies at or beyond each end
+                distinct = clip(times, varying[name].start - slack, varying[name].stop + slack)
+                if distinct and (len(times) - len(distinct)) * times.step >= _FRAMES_WORTH_A_COPY:
+                    times = distinct
+                    work.repeating.add(name)
+            work.times[name] = times
             for edge in edges:
-                asked[edge.source] = hull(asked.get(edge.source, NEVER), edge.reads(times[name]))
-        return times
+                asked[edge.source] = hull(asked.get(edge.source, NEVER), edge.reads(times))
+        return work
 
     @cached_property
     def context(self) -> tuple[int, int]:
@@ -102,7 +129,7 @@ class Schedule:
         everywhere = dict.fromkeys(self.edges, ALWAYS)
         left = right = 0
         for t in range(far, far + self.period, self.step or self.period):
-            times = self._needed(range(t, t + 1), everywhere)
+            times = self._work(range(t, t + 1), everywhere, {}).times
             if frames := times[INPUT]:
                 left, right = max(left, t - frames[0]), max(right, frames[-1] - t)
             if left > far // 2 or times.get(IVECTOR, NEVER) not in (NEVER, _TIME_ZERO):
