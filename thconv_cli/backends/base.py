@@ -61,6 +61,9 @@ class Kernel(ABC):
     def method(self, which: Pass) -> str:
         """How that pass runs, for reports: `direct`, or `winograd F(4x5)`. Packs no weights."""
 
+    def limit_packed_weights(self, growth: float) -> None:  # noqa: B027
+        """Before any pass: use no method whose weights take over `growth` times the parameters' memory."""
+
     def promise_forward_only(self) -> None:  # noqa: B027
         """Only `forward` will run, from one thread, so the parameters may go once they are packed."""
 

@@ -7,7 +7,7 @@ import click
 import numpy as np
 from click.core import ParameterSource
 
-from ..errors import ThconvError
+from ..errors import ThconvError, located
 from ..formats.tables import open_lookup
 from ..network.chunks import MAX_CONTEXT, ChunkOptions, OnlineIvectors, compute_utterance
 from ..network.network import Network, read_network
@@ -102,8 +102,9 @@ def main(
         **options,
     )
     _check_ivector_options(network, given=bool(ivectors or online_ivectors))
-    context = f"left context {network.left_context}, right context {network.right_context}"
-    log.info(f"Running on {network.backend.description}; {context}")
+    log.info(f"Backend: {network.backend.description}")
+    with located(network.nnet.name):
+        log.debug(f"Left context {network.left_context}, right context {network.right_context}")
 
     with ExitStack() as closer:
         tables = _IvectorTables(closer, ivectors, utt2spk, online_ivectors, online_ivector_period)

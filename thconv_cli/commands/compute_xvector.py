@@ -72,7 +72,7 @@ def main(
     network = read_network(model, output_node=output_node, **options)
     if network.ivector_dim:
         raise ThconvError(f"{network.nnet.name} needs i-vectors, which only `thconv compute` takes")
-    log.info(f"Running on {network.backend.description}")
+    log.info(f"Backend: {network.backend.description}")
     program = network.bind(network.optimised, network.schedule_of(network.optimised, step=0))
     del network
     program.shed_weights()

@@ -15,6 +15,10 @@ from .graph import Op, Site
 from .tape import Tap
 from .times import Window
 
+# TDNN layers hold most of a network's weights. Their largest Winograd tiles take 3.5 times the memory,
+# and measured only 3% faster over a whole TDNN-F than those that take twice.
+_MAX_TDNN_WEIGHT_GROWTH = 2
+
 
 @dataclass(frozen=True, eq=False)
 class Convolution(Op):
@@ -85,6 +89,8 @@ class BoundConvolution:
             num_t_out=site.num_times,
         )
         self.kernel = site.backend.prepare(compile_grid(op.model, io), op.params, op.epilogue)
+        if op.model.height_out == 1:
+            self.kernel.limit_packed_weights(_MAX_TDNN_WEIGHT_GROWTH)
 
     def __call__(self, times: range, inputs: Sequence[Tap]) -> Array:
         first, num_blocks = times[0] + self._first_offset, len(times) + self._span

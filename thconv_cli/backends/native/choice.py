@@ -5,7 +5,7 @@ Costs are estimates in vector multiply-adds.
 
 from collections.abc import Iterator
 from itertools import product
-from math import ceil
+from math import ceil, inf
 
 import numpy as np
 
@@ -22,7 +22,9 @@ TERM_OVERHEAD = 600
 WEIGHT = {"forward": 5, "backward-data": 5, "backward-params": 14}
 
 
-def choose_form(computation: ConvolutionComputation, which: Pass, algorithm: str, lanes: int) -> Form:
+def choose_form(
+    computation: ConvolutionComputation, which: Pass, algorithm: str, lanes: int, max_growth: float = inf
+) -> Form:
     """The cheapest of the direct form and the Winograd tilings that fit the memory limit."""
     stencil = find_stencil(computation) if algorithm != "direct" else None
     if stencil:
@@ -30,6 +32,7 @@ def choose_form(computation: ConvolutionComputation, which: Pass, algorithm: str
             pair: _winograd_cost(computation, stencil, *pair, which, lanes)
             for pair in _tilings(stencil, which)
             if _workspace_mb(computation, *pair, which) <= computation.max_memory_mb
+            and pair[0].points * pair[1].points <= max_growth * len(stencil.offsets)
         }
         best = min(costs, key=costs.__getitem__, default=None)
         if best and (algorithm == "winograd" or costs[best] < _direct_cost(computation, which, lanes)):

@@ -27,6 +27,7 @@ class NativeKernel(Kernel):
         self._computation = computation
         self._params = params
         self._forward_only = False
+        self._max_growth = np.inf
         self._algorithm = algorithm
         self._span = computation.num_t_in - computation.num_t_out
         self._panel_width = _kernels.panel_width(isa)
@@ -75,6 +76,9 @@ class NativeKernel(Kernel):
     def method(self, which: Pass) -> str:
         return self._choose(which).name
 
+    def limit_packed_weights(self, growth: float) -> None:
+        self._max_growth = growth
+
     def promise_forward_only(self) -> None:
         self._forward_only = True
 
@@ -95,7 +99,7 @@ class NativeKernel(Kernel):
 
     def _choose(self, which: Pass) -> Form:
         computation = self._computation
-        return choose_form(computation, which, self._algorithm, self._panel_width // 2)
+        return choose_form(computation, which, self._algorithm, self._panel_width // 2, self._max_growth)
 
     def _pack(self, form: Form, transposed: bool) -> tuple[Form, tuple[int, int, int], np.ndarray]:
         """The form, its sizes as (filters read, filters written, points), and its packed weights."""
