@@ -1,0 +1,60 @@
+#!/usr/bin/env bash
+# Lyra's conditioning stack in each precision, offline and then a frame at a time, comparing the two.
+#
+# Usage: egs/lyra/run.sh [MODEL-DIR [WAV...]]    for example: egs/lyra/run.sh lyra/wavegru speech.wav
+# Without MODEL-DIR it makes random weights of the real shape, and without WAV a synthetic sound.
+# docs/lyra.md says where Lyra's weights are. Results go to $DIR (default: egs/lyra/exp). Set EXPONENT_BITS
+# for a model whose fixed16 files were not written with Lyra's.
+# The first run installs thconv in the checkout's .venv. To use another one, set THCONV to its path.
+set -euo pipefail
+
+here=$(cd "$(dirname "$0")" && pwd)
+dir=${DIR:-$here/exp}
+model=${1:-$dir/random}
+wavs=("${@:2}")
+
+if [[ -z ${THCONV:-} ]]; then
+  "$here/../../bin/setup"
+  THCONV=$here/../../.venv/bin/thconv
+fi
+python=$(dirname "$(command -v "$THCONV")")/python
+
+mkdir -p "$dir"
+: >"$dir/log"
+trap '[[ $? -eq 0 ]] || { tail -n 3 "$dir/log"; echo "The example failed: see $dir/log"; } >&2' EXIT
+
+thconv() { command "$THCONV" "$@" 2>>"$dir/log"; }
+
+if [[ -z ${1:-} ]]; then
+  echo "No MODEL-DIR was given: making random block-sparse weights of Lyra's shape in $model"
+  "$python" -c 'import sys, thconv_cli; thconv_cli.ConditioningWeights.random().write(sys.argv[1])' "$model"
+fi
+
+biases=("$model"/*_conv1d_bias.raw.gz)
+if [[ ! -f ${biases[0]} ]]; then
+  echo "$model has no PREFIX_conv1d_bias.raw.gz, so it holds no Lyra model" >>"$dir/log"
+  exit 1
+fi
+prefix=$(basename "${biases[0]}" _conv1d_bias.raw.gz)
+
+echo "1. Features for the model $prefix"
+num_bins=$("$python" -c 'import sys, thconv_cli
+print(thconv_cli.ConditioningWeights.read(*sys.argv[1:]).num_features)' "$model" "$prefix" 2>>"$dir/log")
+"$python" "$here/features.py" --num-bins="$num_bins" -- ${wavs[@]+"${wavs[@]}"} >"$dir/feats.ark" 2>>"$dir/log"
+
+echo "2. Offline, against a stream of one frame at a time"
+for precision in float bfloat16 fixed16; do
+  options=(--prefix="$prefix" --precision="$precision" --exponent-bits="${EXPONENT_BITS:-}")
+  tolerance=1e-5
+  [[ $precision != fixed16 ]] || tolerance=0
+
+  thconv condition "${options[@]}" "$model" "ark:$dir/feats.ark" "ark:$dir/$precision.ark"
+  thconv copy-feats --split=1 "ark:$dir/feats.ark" ark:- |
+    thconv condition --streaming "${options[@]}" "$model" ark:- ark:- |
+    thconv copy-feats --join ark:- ark:- |
+    thconv compare --tolerance="$tolerance" ark:- "ark:$dir/$precision.ark"
+  echo "   $precision: they agree (tolerance $tolerance)"
+done
+
+grep WARNING "$dir/log" | sort -u >&2 || true
+echo "Made in $dir: feats.ark, an archive for each precision with eight rows a frame, and log"
