@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Lyra's conditioning stack beside dense torch, onnxruntime and scipy's sparse product.
 
 Lyra's C++ cannot be installed from a package, so times are also given in yardsticks: the time that a

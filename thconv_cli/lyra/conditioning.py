@@ -52,7 +52,7 @@ class ConditioningStream:
             raise ThconvError(
                 f"the features have {feats.shape[1]} columns, but conv1d takes {self._num_features}"
             )
-        if self._fixed and math.isnan(feats.max()):
+        if self._fixed and math.isnan(feats.item(feats.argmax())):  # the quickest search for a NaN
             raise ThconvError("the features hold a NaN, which fixed16 has no value for")
         return feats
 
