@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -67,6 +68,12 @@ def kaldi():
         return done.stdout
 
     return run_kaldi
+
+
+@pytest.fixture(scope="session")
+def kaldi_driver(kaldi):
+    """`kaldi_driver("compile", ...)` runs Kaldi's convolution code: see tools/kaldi-driver/driver.cc."""
+    return partial(kaldi, os.fsdecode(kaldi(ROOT / "tools/kaldi-driver/build.sh")).strip())
 
 
 @pytest.fixture(scope="session")

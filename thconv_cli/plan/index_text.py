@@ -58,7 +58,7 @@ def _parse_ranges(lines: Lines, name: str) -> np.ndarray:
 
 def _parse_box(token: str) -> list[range]:
     """The n, t and x that `(0:3,0:9:3)` covers."""
-    if token.startswith("..."):
+    if "..." in token:
         raise ThconvError(
             "the list holds '...': Kaldi's log left out its middle, so write the ranges in full"
         )

@@ -59,7 +59,7 @@ class ConvolutionComputationIo:
             grid = f"the {side} time grid ({num} times from t={start} in steps of {step})"
             if num < 1 or step < 0 or (step == 0 and num > 1):
                 raise ThconvError(f"{grid} must have at least one time, and a positive step if it has more")
-            check_limit(f"the size of {grid}, in rows over all images,", num * self.num_images, MAX_ROWS)
+            check_limit(f"the size of {grid}, in rows,", num * self.num_images, MAX_ROWS)
             if max(abs(start), step) > INT32_MAX:
                 raise ThconvError(f"{grid} does not fit in 32-bit times")
 

@@ -81,7 +81,7 @@ class Plan:
         if writer.binary:
             writer.write_float(float(limit_mb))
         else:
-            writer.write_token(f"{limit_mb:.9g}")  # Kaldi's 7 digits could move it across a boundary.
+            writer.write_token(str(limit_mb))  # Exact: rounding to 7 digits could change temp_rows.
         self.io.write(writer)
         writer.write_token("<InputIndexes>")
         write_index_vector(writer, self.input_indexes)
