@@ -16,7 +16,9 @@ from thconv_cli.formats.tables import read_table, write_table
 
 ROOT = Path(__file__).parents[2]
 COMPONENT = ROOT / "tests/data/kaldi/component.bin"
-CONFIG = "num-filters-in=2 num-filters-out=2 height-in=3 height-out=3 time-offsets=-1,0,2 height-offsets=-1,0,1"
+CONFIG = (
+    "num-filters-in=2 num-filters-out=2 height-in=3 height-out=3 time-offsets=-1,0,2 height-offsets=-1,0,1"
+)
 MODEL = ConvolutionModel.from_config(CONFIG)
 
 
@@ -118,8 +120,14 @@ def test_a_component_gives_what_nnet3_compute_gives(offsets, factor, thconv, kal
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("forward plan params ark:x.ark ark:-", "b in ark:x.ark: the input is 2 x 6, but the plan takes 9 x 6"),
-        ("forward --row-order=grid plan params ark:x.ark ark:-", "in grid order, is 2 x 6, but must be 9 x 6"),
+        (
+            "forward plan params ark:x.ark ark:-",
+            "b in ark:x.ark: the input is 2 x 6, but the plan takes 9 x 6",
+        ),
+        (
+            "forward --row-order=grid plan params ark:x.ark ark:-",
+            "in grid order, is 2 x 6, but must be 9 x 6",
+        ),
         ("forward computation params ark:x.ark ark:-", "give --row-order=grid"),
         ("forward --row-order=grid conf params ark:x.ark ark:-", "needs a plan or a computation"),
         ("forward --edges=zero plan params ark:x.ark ark:-", "need a model"),
@@ -131,7 +139,10 @@ def test_a_component_gives_what_nnet3_compute_gives(offsets, factor, thconv, kal
         ("backward --params-deriv=out conf params ark:x.ark ark:w.ark", "derivative in ark:w.ark is 2 x 19"),
         ("backward --params-deriv=out conf params ark:x.ark ark:first.ark", "no entry for b"),
         ("backward --params-deriv=out conf params ark:first.ark ark:x.ark", "no entry for b"),
-        ("backward --params-deriv=out --bias-deriv=no/dir conf params ark:x.ark ark:x.ark", "cannot write no/dir"),
+        (
+            "backward --params-deriv=out --bias-deriv=no/dir conf params ark:x.ark ark:x.ark",
+            "cannot write no/dir",
+        ),
         ("init --bias=no/dir conf out", "cannot write no/dir"),
         ("compile plan (0,0) (0,0) out", "plan holds a plan, but a config, a model or a component is wanted"),
         ("compile conf (0,0:9) (0,0:5) out", "required input n=0 t=-1 x=0 is missing"),

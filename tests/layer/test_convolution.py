@@ -12,7 +12,9 @@ from thconv_cli import Convolution, ConvolutionModel, ThconvError, compile_plan
 MODEL = ConvolutionModel.from_config(
     "num-filters-in=3 num-filters-out=3 height-in=4 height-out=4 time-offsets=-1,0,1 height-offsets=-1,0,1"
 )
-PLAN = compile_plan(MODEL, [(n, t) for n in (0, 1) for t in range(-1, 7)], [(n, t) for n in (0, 1) for t in (0, 2, 4)])
+PLAN = compile_plan(
+    MODEL, [(n, t) for n in (0, 1) for t in range(-1, 7)], [(n, t) for n in (0, 1) for t in (0, 2, 4)]
+)
 
 
 @pytest.fixture(params=ENGINES)
@@ -24,7 +26,12 @@ def engine(request):
 def data(rng):
     """Parameters, an input with a row for each index, an output derivative, and the three results."""
     params, x, dy = normal(rng, 3, 27), normal(rng, 16, 12), normal(rng, 6, 12)
-    return params, x, dy, on_indexes(MODEL, params, x, dy, PLAN.input_indexes_modified, PLAN.output_indexes_modified)
+    return (
+        params,
+        x,
+        dy,
+        on_indexes(MODEL, params, x, dy, PLAN.input_indexes_modified, PLAN.output_indexes_modified),
+    )
 
 
 def unaligned(matrix):
@@ -37,7 +44,15 @@ def strided(matrix):
 
 @pytest.mark.parametrize(
     "convert",
-    [np.asarray, np.float64, np.asfortranarray, strided, unaligned, np.ndarray.tolist, lambda m: m.astype(">f4")],
+    [
+        np.asarray,
+        np.float64,
+        np.asfortranarray,
+        strided,
+        unaligned,
+        np.ndarray.tolist,
+        lambda m: m.astype(">f4"),
+    ],
 )
 def test_any_real_matrix_serves(convert, engine, data):
     params, x, dy, (y, dx, dw) = data
@@ -101,7 +116,9 @@ def test_numpy_keeps_to_the_memory_limit(rng):
     y, dx, dw = np.zeros_like(dy), np.zeros_like(x), np.zeros_like(params)
 
     def peak_mb(max_memory_mb):
-        conv = Convolution(compile_plan(MODEL, inputs, outputs, max_memory_mb).computation, params, backend="numpy")
+        conv = Convolution(
+            compile_plan(MODEL, inputs, outputs, max_memory_mb).computation, params, backend="numpy"
+        )
         tracemalloc.start()
         conv.forward(x, add_to=y)
         conv.backward_data(dy, add_to=dx)

@@ -27,7 +27,7 @@ def check_layer(rows, engine, params, x, dy, expected):
         assert_close(got, wanted)
 
     # <y, dy> = <x, dx> = <params, dw>, since the convolution is linear in each.
-    product = pytest.approx(np.vdot(y, dy), abs=1e-4 * np.linalg.norm(y) * np.linalg.norm(dy))
+    product = pytest.approx(np.vdot(y, dy), abs=1e-4 * float(np.linalg.norm(y) * np.linalg.norm(dy)))
     assert np.vdot(x, dx) == product
     assert np.vdot(params, dw) == product
 

@@ -83,7 +83,13 @@ def check_passes(thconv, case, engine, layer, order="listed"):
     options = [f"--{name}={value}" for name, value in {**engine, "row-order": order}.items()]
     common = [*options, layer, case / "params.mat", f"ark:{case}/{prefix}input.ark"]
     thconv("forward", *common, "ark:y")
-    thconv("backward", "--input-deriv=ark:dx", "--params-deriv=dw", *common, f"ark:{case}/{prefix}output_deriv.ark")
+    thconv(
+        "backward",
+        "--input-deriv=ark:dx",
+        "--params-deriv=dw",
+        *common,
+        f"ark:{case}/{prefix}output_deriv.ark",
+    )
     assert_close(only_matrix("y"), only_matrix(case / f"{prefix}output.ark"))
     assert_close(only_matrix("dx"), only_matrix(case / f"{prefix}input_deriv.ark"))
     assert_close(read_object("dw"), read_object(case / "params_deriv.mat"))

@@ -37,7 +37,9 @@ def written(value, binary, folder):
 def test_kaldis_files_are_written_back_byte_for_byte(name, form, tmp_path):
     found = read_object(KALDI / f"{name}.bin")
     assert written(found, FORMS[form], tmp_path) == (KALDI / f"{name}.{form}").read_bytes()
-    assert written(read_object(KALDI / f"{name}.txt"), False, tmp_path) == (KALDI / f"{name}.txt").read_bytes()
+    assert (
+        written(read_object(KALDI / f"{name}.txt"), False, tmp_path) == (KALDI / f"{name}.txt").read_bytes()
+    )
 
 
 @pytest.mark.parametrize("name", ["component", "model", "computation"])
@@ -48,7 +50,10 @@ def test_the_opening_token_may_be_missing(name, tmp_path):
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_plan_and_results_equal_kaldis_stored_ones(engine, plan):
-    assert (plan.computation, plan.io) == (read_object(KALDI / "computation.bin"), read_object(KALDI / "io.bin"))
+    assert (plan.computation, plan.io) == (
+        read_object(KALDI / "computation.bin"),
+        read_object(KALDI / "io.bin"),
+    )
     assert np.array_equal(plan.input_indexes_modified, read_object(KALDI / "input_modified.bin"))
     assert np.array_equal(plan.output_indexes_modified, read_object(KALDI / "output_modified.bin"))
     conv = Convolution(plan.computation, read_object(KALDI / "component.bin").params, **ENGINES[engine])

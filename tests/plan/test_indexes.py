@@ -42,7 +42,9 @@ def test_index_vectors_round_trip_and_stop_at_their_end(indexes, tmp_path):
 @pytest.mark.parametrize("binary", [True, False])
 def test_a_list_longer_than_one_piece(binary, rng, tmp_path):
     size = 100_000
-    indexes = np.stack([np.cumsum(rng.random(size) < 0.3), rng.integers(200, size=size), np.zeros(size, int)], 1)
+    indexes = np.stack(
+        [np.cumsum(rng.random(size) < 0.3), rng.integers(200, size=size), np.zeros(size, int)], 1
+    )
     write_object(indexes, tmp_path / "idx", binary)
     assert np.array_equal(read_object(tmp_path / "idx"), indexes)
 

@@ -92,7 +92,9 @@ def test_unused_heights_get_a_warning(caplog):
     assert "4 of the input heights are never used" in caplog.text
 
 
-@pytest.mark.parametrize(("setting", "stddev"), [("", 1 / 24), ("param-stddev=-1", 1 / 24), ("param-stddev=3", 3)])
+@pytest.mark.parametrize(
+    ("setting", "stddev"), [("", 1 / 24), ("param-stddev=-1", 1 / 24), ("param-stddev=3", 3)]
+)
 def test_random_weights_have_the_configs_spread(setting, stddev):
     config = parse_config(f"num-filters-in=64 num-filters-out=2000 {LINE} bias-stddev=0.5 {setting}")
     params, bias = config.initial_weights()

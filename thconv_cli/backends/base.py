@@ -86,7 +86,8 @@ class Backend(RowOperations, ABC):
         """
 
     def upload(self, array: np.ndarray) -> Array:
-        return np.ascontiguousarray(array, dtype=np.float32)
+        array = np.ascontiguousarray(array, dtype=np.float32)
+        return array if array.flags.aligned else array.copy()
 
     def download(self, array: Array) -> np.ndarray:
         return array

@@ -57,7 +57,7 @@ def config_from_lines(lines: Iterable[tuple[int, str]], name: str) -> Convolutio
     values: dict[str, Any] = {}
     for number, line in lines:
         with located(f"{name}, line {number}"):
-            if line.split()[0] == "component":
+            if line.split()[:1] == ["component"]:
                 if values:
                     raise ThconvError("a second component starts here, but the config must describe one")
                 line = line.removeprefix("component")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from math import prod
 
 import numpy as np
@@ -10,7 +11,8 @@ from ..errors import ThconvError, located
 from .indexes import as_indexes
 from .limits import INT32_MAX, INT32_MIN, MAX_ROWS, check_limit
 
-_INTEGER = re.compile(r"\s*[+-]?[0-9]{1,18}\s*")
+_INTEGER = re.compile(r"\s*[+-]?[0-9]{1,18}\s*", re.ASCII)
+_ONLY_INTEGERS = re.compile(r"[-+0-9 \t]+")
 _RANGE_TOKEN = re.compile(r"\([^()]*\)|[\[\]]|[^\s,][^()\[\]]*")
 
 Lines = list[tuple[int, str]]  # those that hold anything, each with its number
@@ -23,13 +25,11 @@ def parse_index_text(lines: Lines, name: str) -> np.ndarray:
 
 
 def _parse_rows(lines: Lines, name: str) -> np.ndarray:
-    if not lines:
-        return as_indexes([])
-    try:
-        return as_indexes(np.loadtxt([line for _, line in lines], np.int32, ndmin=2))
-    except (ValueError, ThconvError):
-        pass  # Only some lines have an x, or one has a fault: go line by line.
-    rows = []
+    texts = [line for _, line in lines]
+    if _ONLY_INTEGERS.fullmatch("".join(texts)):
+        with suppress(ValueError, ThconvError):
+            return as_indexes(np.loadtxt(texts, np.int64, ndmin=2))
+    rows = []  # Only some lines have an x, or one has a fault: go line by line.
     for number, line in lines:
         with located(f"{name}, line {number}"):
             words = line.split()
