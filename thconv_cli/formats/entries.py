@@ -17,6 +17,7 @@ ValueKind: TypeAlias = Kind | Literal["token"]  # a token is the speaker in an u
 Value: TypeAlias = Any  # a float32 array, or a string for a token
 
 _KEY = re.compile(rb"[^\x00-\x20\x7f]{1,%d}" % MAX_TOKEN_BYTES)
+_USUAL_KEY = re.compile(rb"([!-~]{1,%d}) \0B" % MAX_TOKEN_BYTES)  # with the start of a binary object
 _KEY_RULE = f"1 to {MAX_TOKEN_BYTES} bytes without whitespace or control codes"
 
 
@@ -27,9 +28,13 @@ def encode_key(key: str) -> bytes:
     return data
 
 
-def read_key(reader: Reader) -> str | None:
-    """The next key, or None at the end of the archive."""
+def read_entry(reader: Reader, kind: ValueKind) -> tuple[str, Value] | None:
+    """The next key and value, or None at the end of the archive."""
     reader.context = ""
+    if kind != "token" and (usual := reader.take(_USUAL_KEY)):
+        key = usual[1].decode()
+        reader.context, reader.binary = f"key {key}", True
+        return key, read_array(reader, kind)
     reader.skip(BOM_UTF8)
     if reader.at_end():
         return None
@@ -40,13 +45,9 @@ def read_key(reader: Reader) -> str | None:
         raise reader.unexpected(f"a key ({_KEY_RULE})")
     key = os.fsdecode(reader.read_bytes(len(word)))
     reader.context = f"key {key}"
-    return key
-
-
-def read_after_key(reader: Reader, kind: ValueKind) -> Value:
     if kind != "token":
         reader.read_bytes(1, f"a {kind} after the key")
-    return read_value(reader, kind)
+    return key, read_value(reader, kind)
 
 
 def read_value(reader: Reader, kind: ValueKind) -> Value:

@@ -71,6 +71,7 @@ class Hdf5Writer:
 
     def write(self, key: str, array: np.ndarray) -> str:
         """Store an entry, and return its address for an scp line."""
+        encode_key(key)
         name = _dataset_name(key)
         with _faults(f"cannot write {self._path}, key {key}"):
             if name in self._file:

@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from math import prod
 from typing import Literal, TypeAlias
 
@@ -14,8 +14,17 @@ from .source import Source, quote
 
 Kind: TypeAlias = Literal["matrix", "vector", "matrix or vector"]
 
-_PLAIN = {b"FM": (2, 4), b"DM": (2, 8), b"FV": (1, 4), b"DV": (1, 8)}  # axes, and bytes a value
-_COMPRESSED = {b"CM": (8, 1), b"CM2": (0, 2), b"CM3": (0, 1)}  # bytes a column, and bytes a value
+# By token: the layout of the sizes, then the bytes that follow for each column and for each value.
+_FORMS = {
+    b"FM": ("<xixi", 0, 4),
+    b"DM": ("<xixi", 0, 8),
+    b"FV": ("<xi", 0, 4),
+    b"DV": ("<xi", 0, 8),
+    b"CM": ("<8xii", 8, 1),
+    b"CM2": ("<8xii", 0, 2),
+    b"CM3": ("<8xii", 0, 1),
+}
+_FLOAT_MATRIX = re.compile(rb"FM \x04....\x04....", re.DOTALL)
 _ROW_END = re.compile(rb"[\r;]")
 _NUMBER = re.compile(rb"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least value that rounds to infinity
@@ -35,23 +44,25 @@ def parse_float(word: bytes) -> float | None:
     return None if abs(value) >= _FLOAT32_OVERFLOW and b"n" not in word.lower() else value
 
 
-def encode_array(array: np.ndarray, binary: bool) -> Iterator[bytes]:
+def encode_array(array: np.ndarray, binary: bool) -> Iterable[bytes]:
     """The bytes that Kaldi writes for a matrix or vector, in pieces."""
     array = np.asarray(array, np.float32)
     if array.size == 0:
         array = array.reshape((0,) * array.ndim)
-    if binary:
-        yield from kaldiio_codec.encode_plain(array)
-    elif array.ndim == 1 or array.size == 0:
+    return kaldiio_codec.encode(array) if binary else _encode_text(array)
+
+
+def _encode_text(array: np.ndarray) -> Iterator[bytes]:
+    if array.ndim == 1 or array.size == 0:
         yield b" [ " + b"%.7g " * array.size % tuple(array.ravel().tolist()) + b"]\n"
-    else:
-        row_format = b"\n  " + b"%.7g " * array.shape[1]
-        step = max(1, _VALUES_A_WRITE // array.shape[1])
-        yield b" ["
-        for start in range(0, len(array), step):
-            rows = array[start : start + step]
-            yield row_format * len(rows) % tuple(rows.ravel().tolist())
-        yield b"]\n"
+        return
+    row_format = b"\n  " + b"%.7g " * array.shape[1]
+    step = max(1, _VALUES_A_WRITE // array.shape[1])
+    yield b" ["
+    for start in range(0, len(array), step):
+        rows = array[start : start + step]
+        yield row_format * len(rows) % tuple(rows.ravel().tolist())
+    yield b"]\n"
 
 
 def same_shape(one: np.ndarray, other: np.ndarray) -> bool:
@@ -64,48 +75,38 @@ def describe_shape(shape: tuple[int, ...]) -> str:
 
 
 def _read_binary(source: Source, kind: Kind) -> np.ndarray:
+    if kind != "vector" and (usual := source.take(_FLOAT_MATRIX)):
+        return _read_data(source, usual[0], struct.unpack("<4xixi", usual[0]), 0, 4)
     token = source.peek_word()
-    if token not in _PLAIN and token not in _COMPRESSED:
+    if token not in _FORMS:
         raise source.unexpected(f"a {kind}")
+    layout, column_bytes, value_bytes = _FORMS[token]
     found = "vector" if token.endswith(b"V") else "matrix"
     if found not in kind:
         raise source.error(f"expected a {kind}, found a {found}")
-    source.read_bytes(len(token) + 1, f"a {kind}")
-    return _read_plain(source, token) if token in _PLAIN else _read_compressed(source, token)
-
-
-def _read_plain(source: Source, token: bytes) -> np.ndarray:
-    num_axes, value_bytes = _PLAIN[token]
-    header = source.read_bytes(5 * num_axes, "the size of a matrix or vector")
-    if header[::5] != b"\4" * num_axes:
-        raise source.unexpected("the size of a matrix or vector", header)
-    shape = struct.unpack("<" + "xi" * num_axes, header)
-    count = _checked_count(source, shape)
-    if count == 0:
-        return np.zeros((0,) * num_axes, np.float32)
-    data = source.read_array(count * value_bytes, "u1", describe_shape(shape))
-    return kaldiio_codec.decode_plain(token, shape, data)
-
-
-def _read_compressed(source: Source, token: bytes) -> np.ndarray:
-    column_bytes, value_bytes = _COMPRESSED[token]
-    header = source.read_bytes(16, "the header of a compressed matrix")
-    shape = struct.unpack("<8xii", header)
-    count = _checked_count(source, shape)
-    if count == 0:
+    header = source.read_bytes(len(token) + 1 + struct.calcsize(layout), f"the size of a {found}")
+    sizes = header[len(token) + 1 :]
+    shape = struct.unpack(layout, sizes)
+    if not token.startswith(b"CM") and sizes[::5] != b"\4" * len(shape):
+        raise source.unexpected(f"the size of a {found}", sizes)
+    if token.startswith(b"CM") and 0 in shape:
         source.skip(b"\0\0\0\0")  # Kaldi writes an empty one with four bytes too many
-        return np.zeros((0, 0), np.float32)
-    data = source.read_array(shape[1] * column_bytes + count * value_bytes, "u1", describe_shape(shape))
-    return kaldiio_codec.decode_compressed(token, header, data)
+    with np.errstate(all="ignore"):
+        return _read_data(source, header, shape, column_bytes, value_bytes)
 
 
-def _checked_count(source: Source, shape: tuple[int, ...]) -> int:
-    count = prod(shape)
-    if min(shape) < 0:
-        raise source.error(f"the header claims {describe_shape(shape)}, but sizes cannot be negative")
+def _read_data(
+    source: Source, header: bytes, shape: tuple[int, ...], column_bytes: int, value_bytes: int
+) -> np.ndarray:
+    count, what = prod(shape), describe_shape(shape)
+    if shape[0] < 0 or shape[-1] < 0:
+        raise source.error(f"the header claims {what}, but sizes cannot be negative")
     if count > MAX_ELEMENTS:
-        raise source.error(f"the header claims {describe_shape(shape)}; the limit is {MAX_ELEMENTS} values")
-    return count
+        raise source.error(f"the header claims {what}, but the limit is {MAX_ELEMENTS} values")
+    if count == 0:
+        return np.zeros((0,) * len(shape), np.float32)
+    data = source.read_block(shape[-1] * column_bytes + count * value_bytes, what)
+    return kaldiio_codec.decode(header, data)
 
 
 def read_bracketed(source: Source, what: str) -> bytes:

@@ -89,6 +89,14 @@ class Source:
         self._next += len(prefix)
         return True
 
+    def take(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
+        """Pass over `pattern` if it has already arrived: a short cut for the usual form of something."""
+        if self._next == len(self._buffer):
+            self._fill()
+        if match := pattern.match(self._buffer, self._next):
+            self._next = match.end()
+        return match
+
     def skip_space(self) -> None:
         while True:
             self._next = self._match_end(_SPACE)
@@ -128,30 +136,34 @@ class Source:
                 return b"".join(pieces) + self.read_bytes(len(self._buffer) - self._next)
 
     def read_array(self, count: int, dtype: str, what: str) -> "np.ndarray":
-        """`count` bare values, read straight into a new array."""
+        """`count` bare values in a new array. `dtype` ends with their size, as "<i4" does."""
+        return self.read_block(count * int(dtype[-1]), what).view(dtype)
+
+    def read_block(self, size: int, what: str) -> "np.ndarray":
+        """`size` bytes, read straight into a new array."""
         import numpy as np  # not above: --config is read through this class before NumPy may start
 
-        size = count * np.dtype(dtype).itemsize
         if size > 1 << 24 and (left := self._bytes_left()) is not None and left < size:
             raise self._cut(what, size, left)
         try:
-            array = np.empty(size, np.uint8)
+            block = np.empty(size, np.uint8)
         except MemoryError:
             raise self.error(f"{what} takes {size} bytes, more than there is memory for") from None
-        view = array.data
+        view = block.data
         held = self._buffer[self._next : self._next + size]
-        view[: len(held)] = held
-        self._next += len(held)
-        if len(held) < size:
+        count = len(held)
+        view[:count] = held
+        self._next += count
+        if count < size:
             self._drop_what_was_read()
             try:
-                arrived = self._stream.readinto(view[len(held) :])
+                arrived = self._stream.readinto(view[count:])
             except OSError as error:
                 raise self.error(f"cannot read: {error.strerror}") from None
             self._buffer_offset += arrived
-            if len(held) + arrived < size:
-                raise self._cut(what, size, len(held) + arrived)
-        return array.view(dtype)
+            if count + arrived < size:
+                raise self._cut(what, size, count + arrived)
+        return block
 
     def _cut(self, what: str, size: int, left: int) -> ThconvError:
         return EndOfInput(str(self.error(f"{what} takes {size} bytes, but the input ends after {left}")))
@@ -179,8 +191,9 @@ class Source:
         return bool(piece)
 
     def _drop_what_was_read(self) -> None:
-        line = self.line_number
-        self._lines_dropped = line and line - 1
+        if self._lines_dropped is not None:
+            line = self.line_number
+            self._lines_dropped = line and line - 1
         self._buffer_offset += self._next
         self._buffer, self._next = self._buffer[self._next :], 0
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedReader, BufferedWriter
-from typing import TYPE_CHECKING, cast
+from typing import IO, TYPE_CHECKING, cast
 
 from ..errors import ThconvError
 from .claims import note_use
@@ -16,32 +16,39 @@ from .names import Filename, Name, parse_input, parse_output
 if TYPE_CHECKING:
     from subprocess import Popen
 
-_WRITE_BUFFER_BYTES = 1 << 16
+_WRITE_BYTES = 1 << 18  # a file system takes writes of this size at half the cost of 64 kB ones
 _SECONDS_TO_STOP = 1.0  # what a command gets to end by itself, and then to clean up after SIGTERM
 
 
-class Output:
-    """A stream to write to, whose faults name it. Only a closed pipe stays a BrokenPipeError."""
+class _Buffer(BufferedWriter):
+    def close(self) -> None:
+        """Leave the stream beneath, and whatever was not flushed, alone: it may be stdout, or blocked."""
 
-    def __init__(self, stream: BufferedWriter, name: str) -> None:
-        self._stream = stream
+
+class Output:
+    """A buffered stream to write to, whose faults name it. Only a closed pipe stays a BrokenPipeError."""
+
+    def __init__(self, stream: IO[bytes], name: str) -> None:
         self.name = name
         self.position = 0
         self.failed = False
+        self._buffer = _Buffer(getattr(stream, "raw", stream), _WRITE_BYTES)
 
-    def write(self, data: bytes | memoryview) -> None:
+    def write(self, data: bytes) -> None:
         try:
-            self.position += self._stream.write(data)
+            self.position += self._buffer.write(data)
         except OSError as error:
-            self.failed = True
-            raise write_fault(self.name, error) from None
+            raise self._fault(error) from None
 
     def flush(self) -> None:
         try:
-            self._stream.flush()
+            self._buffer.flush()
         except OSError as error:
-            self.failed = True
-            raise write_fault(self.name, error) from None
+            raise self._fault(error) from None
+
+    def _fault(self, error: OSError) -> Exception:
+        self.failed = True
+        return write_fault(self.name, error)
 
 
 def write_fault(name: str, error: OSError) -> Exception:
@@ -72,7 +79,7 @@ def open_output(wxfilename: Filename, *, in_place: bool = False) -> Iterator[Out
     if name.kind == "standard":
         if sys.stdout is None:
             raise ThconvError("cannot write stdout: it is closed")
-        output = Output(cast(BufferedWriter, sys.stdout.buffer), name.shown)
+        output = Output(sys.stdout.buffer, name.shown)
         yield output
         output.flush()
     elif name.kind == "command":
@@ -83,6 +90,11 @@ def open_output(wxfilename: Filename, *, in_place: bool = False) -> Iterator[Out
             yield output
 
 
+def is_special(path: str) -> bool:
+    """Whether a path leads to a device, a pipe or an inherited stream, rather than to a file of its own."""
+    return path.startswith(("/dev/std", "/dev/fd/")) or (os.path.exists(path) and not os.path.isfile(path))
+
+
 @contextmanager
 def staged(path: str, *, in_place: bool = False) -> Iterator[str]:
     """The path to write instead of `path`: a hidden neighbour, renamed on success and removed otherwise.
@@ -90,8 +102,7 @@ def staged(path: str, *, in_place: bool = False) -> Iterator[str]:
     Devices and named pipes are always written in place.
     """
     exists = os.path.exists(path)
-    special = path.startswith(("/dev/std", "/dev/fd/")) or (exists and not os.path.isfile(path))
-    if special or in_place:
+    if in_place or is_special(path):
         yield path
         return
     if exists and not os.access(path, os.W_OK):
@@ -129,15 +140,21 @@ def _input_file(name: Name) -> Iterator[BufferedReader]:
 @contextmanager
 def _output_file(path: str, shown: str) -> Iterator[Output]:
     try:
-        stream = open(path, "wb", _WRITE_BUFFER_BYTES)  # noqa: SIM115
+        stream = open(path, "wb", buffering=0)  # noqa: SIM115
     except OSError as error:
         raise write_fault(shown, error) from None
+    output = Output(stream, shown)
     try:
-        yield Output(cast(BufferedWriter, stream), shown)
+        yield output
+        output.flush()
         try:
             stream.close()
         except OSError as error:
             raise write_fault(shown, error) from None
+    except ThconvError:
+        with suppress(OSError, ThconvError):
+            output.flush()  # a table keeps the entries that came before a fault
+        raise
     finally:
         with suppress(OSError):
             stream.close()
@@ -163,7 +180,7 @@ def _input_command(name: Name) -> Iterator[BufferedReader]:
 @contextmanager
 def _output_command(name: Name) -> Iterator[Output]:
     with _running(name, "stdin") as process:
-        stream = cast(BufferedWriter, process.stdin)
+        stream = cast(IO[bytes], process.stdin)
         output = Output(stream, name.shown)
         try:
             yield output

@@ -1,18 +1,18 @@
 """Reading a table from its first entry to its last."""
 
 import logging
-import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TypeAlias
 
 from ..errors import ThconvError
 from .claims import OutputIsInput, has_files_to_protect
-from .entries import Value, ValueKind, read_after_key, read_key
+from .entries import Value, ValueKind, read_entry
 from .hdf5 import open_hdf5_reader
 from .names import parse_input
 from .script import ScriptLoader, note_files, script_lines
 from .specifiers import Specifier, parse_rspecifier
+from .streams import is_special
 from .tokens import Reader, open_reader
 
 log = logging.getLogger(__name__)
@@ -79,12 +79,12 @@ def read_table(rspecifier: str, kind: ValueKind = "matrix") -> Iterator[Table]:
 
 def can_reread(rxfilename: str) -> bool:
     name = parse_input(rxfilename)
-    return name.kind == "file" and os.path.isfile(name.target) and not name.target.startswith("/dev/stdin")
+    return name.kind == "file" and not is_special(name.target)
 
 
 def archive_entries(reader: Reader, kind: ValueKind) -> Entries:
-    while (key := read_key(reader)) is not None:
-        yield key, read_after_key(reader, kind)
+    while entry := read_entry(reader, kind):
+        yield entry
 
 
 def until_fault(entries: Entries) -> Entries:

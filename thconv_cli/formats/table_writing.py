@@ -1,7 +1,7 @@
 """Writing a table, an entry at a time."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TypeAlias
@@ -12,28 +12,30 @@ from ..errors import ThconvError
 from .compression import compress as compress_matrix
 from .entries import encode_key
 from .hdf5 import ADDRESS, open_hdf5_writer
+from .matrices import encode_array
 from .names import parse_output
 from .script import ScriptLine, read_script
 from .specifiers import Specifier, parse_wspecifier
-from .streams import Output, open_output
-from .tokens import Writer, open_writer
+from .streams import Output, is_special, open_output
+from .tokens import BINARY_MARK, open_writer
 
 # Stores one entry, and returns its address for an scp line. An array without axes is an integer.
 _Store: TypeAlias = Callable[[str, np.ndarray], str]
 
 
 class TableWriter:
-    def __init__(self, store: _Store, script: Output | None) -> None:
+    def __init__(self, store: _Store, script: Output | None, live: bool) -> None:
         self._store = store
         self._script = script
+        self._live = live
 
     def write(self, key: str, value: np.ndarray | int) -> None:
-        """Add a matrix, a vector or an integer. It is flushed, unless the table has the option `nf`."""
-        encode_key(key)
+        """Add a matrix, a vector or an integer."""
         address = self._store(key, np.asarray(value, np.int32 if isinstance(value, int) else np.float32))
         if self._script:
             self._script.write(os.fsencode(f"{key} {address}\n"))
-            self._script.flush()
+            if self._live:
+                self._script.flush()
 
 
 @contextmanager
@@ -45,6 +47,7 @@ def write_table(wspecifier: str, *, compress: bool = False, streaming: bool = Fa
     specifier = parse_wspecifier(wspecifier)
     _check(specifier, wspecifier, streaming)
     binary = "t" not in specifier.options
+    live = streaming or _is_read_meanwhile(specifier)
     with ExitStack() as closer:
         # Opened first and so finished last: an scp never lists an archive that is incomplete.
         script = None if specifier.script is None else closer.enter_context(open_output(specifier.script))
@@ -54,11 +57,10 @@ def write_table(wspecifier: str, *, compress: bool = False, streaming: bool = Fa
         elif specifier.form == "scp":
             store = partial(_store_as_listed, read_script(specifier.filename), specifier, binary, compress)
         else:
-            in_place = streaming or _is_read_meanwhile(specifier) or not _holds_data(specifier.filename)
+            in_place = live or not _holds_data(specifier.filename)
             output = closer.enter_context(open_output(specifier.filename, in_place=in_place))
-            flush = streaming or script is not None or "nf" not in specifier.options
-            store = partial(_store_in_archive, output, flush, binary, compress)
-        yield TableWriter(store, script)
+            store = partial(_store_in_archive, output, live, binary, compress)
+        yield TableWriter(store, script, live)
 
 
 def _check(specifier: Specifier, text: str, streaming: bool) -> None:
@@ -73,8 +75,11 @@ def _check(specifier: Specifier, text: str, streaming: bool) -> None:
 
 
 def _is_read_meanwhile(specifier: Specifier) -> bool:
-    """Whether the scp goes down a pipe, to someone who will follow its offsets at once."""
-    return specifier.script is not None and parse_output(specifier.script).kind != "file"
+    """Whether each entry must be flushed: someone waits at the end of a pipe, or the option `f` says so."""
+    if specifier.options & {"f", "nf"}:
+        return "f" in specifier.options
+    names = [parse_output(name) for name in (specifier.filename, specifier.script) if name is not None]
+    return any(name.kind != "file" or is_special(name.target) for name in names)
 
 
 def _holds_data(path: str) -> bool:
@@ -84,11 +89,13 @@ def _holds_data(path: str) -> bool:
 def _store_in_archive(
     output: Output, flush: bool, binary: bool, compress: bool, key: str, value: np.ndarray
 ) -> str:
+    start = encode_key(key) + b" "
+    offset = output.position + len(start)
     try:
-        compressed = _compressed(value) if compress and binary else None
-        output.write(os.fsencode(key) + b" ")
-        offset = output.position
-        _write_value(Writer(output, binary), value, compressed)
+        pieces = _encode(value, binary, compress)
+        output.write(start + BINARY_MARK if binary else start)
+        for piece in pieces:
+            output.write(piece)
         if flush:
             output.flush()
     except ThconvError as error:
@@ -107,21 +114,15 @@ def _store_as_listed(
     """`scp:FILE` as a wspecifier: the scp says where each entry goes."""
     if key in lines:
         with open_writer(lines[key].target, binary) as writer:
-            _write_value(writer, value, _compressed(value) if compress and binary else None)
+            writer.write_bytes(b"".join(_encode(value, binary, compress)))
     elif "p" not in specifier.options:
         raise ThconvError(f"{specifier.filename} does not say where to write {key}")
     return ""
 
 
-def _compressed(value: np.ndarray) -> list[bytes] | None:
-    return compress_matrix(value) if value.ndim == 2 and value.size else None
-
-
-def _write_value(writer: Writer, value: np.ndarray, compressed: list[bytes] | None) -> None:
-    if compressed:
-        writer.write_bytes(b"".join(compressed))
-    elif value.ndim:
-        writer.write_array(value)
-    else:
-        writer.write_int(int(value))
-        writer.write_bytes(b"" if writer.binary else b"\n")
+def _encode(value: np.ndarray, binary: bool, compress: bool) -> Iterable[bytes]:
+    if value.ndim == 0:
+        return [b"\4" + value.astype("<i4").tobytes() if binary else b"%d \n" % value]
+    if compress and binary and value.ndim == 2 and value.size:
+        return compress_matrix(value)
+    return encode_array(value, binary)
