@@ -20,7 +20,7 @@ from .limits import MAX_ELEMENTS, check_limit
 from .names import Name, parse_input, parse_output
 from .streams import staged
 
-ADDRESS = re.compile(r"(.+?\.(?:h5|hdf5)):(\S+)", re.ASCII)  # FILE.h5:dataset, in an scp line
+ADDRESS = re.compile(r"(.+\.(?:h5|hdf5)):(\S+)", re.ASCII)  # FILE.h5:dataset, in an scp line
 _ENCODED = "percent_encoded"
 
 

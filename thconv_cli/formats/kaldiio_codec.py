@@ -4,6 +4,7 @@ kaldiio never sees a user's stream, since its readers trust sizes and can unpick
 that has been checked and data that has been read in full.
 """
 
+from functools import lru_cache
 from io import BytesIO
 
 import numpy as np
@@ -26,10 +27,6 @@ class _Reading:
         return view
 
 
-class _Writing(list[bytes]):
-    write = list.append
-
-
 def decode(header: bytes, data: np.ndarray) -> np.ndarray:
     """A float32 array from the header of a binary object, token first, and the bytes that follow it."""
     if __debug__:
@@ -41,8 +38,19 @@ def decode(header: bytes, data: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array, np.float32)
 
 
-def encode(array: np.ndarray) -> tuple[bytes, bytes]:
+def encode(array: np.ndarray) -> tuple[bytes, memoryview]:
     """The header and the data of a float32 matrix or vector, without the mark that starts a binary file."""
-    pieces = _Writing()
-    matio.write_array(pieces, array)
-    return b"".join(pieces[1:-1]), pieces[-1]
+    return _header(array.shape), np.ascontiguousarray(array, "<f4").data
+
+
+class _ShapeOnly(np.ndarray):
+    def tobytes(self, order: object = "C") -> bytes:
+        return b""
+
+
+@lru_cache(maxsize=4096)
+def _header(shape: tuple[int, ...]) -> bytes:
+    """What kaldiio writes ahead of the data. Passing the data through it too would cost a copy."""
+    stream = BytesIO()
+    matio.write_array(stream, np.broadcast_to(np.float32(0), shape).view(_ShapeOnly))
+    return stream.getvalue().removeprefix(b"\0B")

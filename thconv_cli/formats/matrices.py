@@ -28,6 +28,7 @@ _FLOAT_MATRIX = re.compile(rb"FM \x04....\x04....", re.DOTALL)
 _ROW_END = re.compile(rb"[\r;]")
 _NUMBER = re.compile(rb"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least value that rounds to infinity
+_TRUSTED_BYTES = 1 << 24
 _VALUES_A_WRITE = 1 << 16
 
 
@@ -44,7 +45,7 @@ def parse_float(word: bytes) -> float | None:
     return None if abs(value) >= _FLOAT32_OVERFLOW and b"n" not in word.lower() else value
 
 
-def encode_array(array: np.ndarray, binary: bool) -> Iterable[bytes]:
+def encode_array(array: np.ndarray, binary: bool) -> Iterable[bytes | memoryview]:
     """The bytes that Kaldi writes for a matrix or vector, in pieces."""
     array = np.asarray(array, np.float32)
     if array.size == 0:
@@ -98,15 +99,26 @@ def _read_binary(source: Source, kind: Kind) -> np.ndarray:
 def _read_data(
     source: Source, header: bytes, shape: tuple[int, ...], column_bytes: int, value_bytes: int
 ) -> np.ndarray:
-    count, what = prod(shape), describe_shape(shape)
-    if shape[0] < 0 or shape[-1] < 0:
-        raise source.error(f"the header claims {what}, but sizes cannot be negative")
-    if count > MAX_ELEMENTS:
-        raise source.error(f"the header claims {what}, but the limit is {MAX_ELEMENTS} values")
+    count = prod(shape)
+    if shape[0] < 0 or shape[-1] < 0 or count > MAX_ELEMENTS:
+        rule = f"sizes cannot be negative, and the limit is {MAX_ELEMENTS} values"
+        raise source.error(f"the header claims {describe_shape(shape)}, but {rule}")
     if count == 0:
         return np.zeros((0,) * len(shape), np.float32)
-    data = source.read_block(shape[-1] * column_bytes + count * value_bytes, what)
-    return kaldiio_codec.decode(header, data)
+    return kaldiio_codec.decode(header, read_block(source, shape[-1] * column_bytes + count * value_bytes))
+
+
+def read_block(source: Source, size: int) -> np.ndarray:
+    """The `size` bytes that a header has announced. A large claim is first held against the file's size."""
+    found = source.bytes_left() if size > _TRUSTED_BYTES else None
+    if found is None or found >= size:
+        try:
+            block = np.empty(size, np.uint8)
+        except MemoryError:
+            raise source.error(f"the header claims {size} bytes, more than there is memory for") from None
+        if (found := source.read_into(block.data)) == size:
+            return block
+    raise source.cut_short(f"the header claims {size} bytes of data, but the input ends after {found}")
 
 
 def read_bracketed(source: Source, what: str) -> bytes:

@@ -81,20 +81,22 @@ class ScriptLoader:
 
     def load(self, line: ScriptLine) -> Value | None:
         """The line's object; or None, with a warning, if a permissive table cannot load it."""
-        place = f"{self._script_name}, line {line.number}, key {line.key}"
         try:
             name, dataset, spans = _locate(line)
             value = self._fetch(name, dataset)
         except ThconvError as error:
             if not self._permissive or isinstance(error, OutputIsInput):
-                raise ThconvError(f"{place}: {error}") from None
-            log.warning(f"{place}: {error}; skipped, since the table is permissive")
+                raise ThconvError(f"{self._place(line)}: {error}") from None
+            log.warning(f"{self._place(line)}: {error}; skipped, since the table is permissive")
             return None
-        return value if spans is None else _cut_range(value, spans, place)
+        return value if spans is None else _cut_range(value, spans, self._place(line))
 
     def close(self) -> None:
         self._path = None
         self._closer.close()
+
+    def _place(self, line: ScriptLine) -> str:
+        return f"{self._script_name}, line {line.number}, key {line.key}"
 
     def _fetch(self, name: Name, dataset: str | None) -> Value:
         if dataset is None and name.offset is None:
@@ -118,7 +120,7 @@ class ScriptLoader:
 def _locate(line: ScriptLine) -> tuple[Name, str | None, str | None]:
     """The file or command of a line, the dataset if that is an HDF5 file, and the range if there is one."""
     target, spans = line.target, None
-    if (ranged := _RANGED.fullmatch(target)) and not target.endswith(":" + line.key):
+    if target.endswith("]") and (ranged := _RANGED.fullmatch(target)) and not target.endswith(":" + line.key):
         target, spans = ranged[1].rstrip(), ranged[2]
     if address := hdf5.ADDRESS.fullmatch(target):
         return Name("file", address[1], address[1]), address[2], spans

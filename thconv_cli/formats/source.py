@@ -4,16 +4,12 @@ import os
 import re
 import stat
 from io import BufferedIOBase
-from typing import TYPE_CHECKING
 
 from ..errors import ThconvError
 from .limits import MAX_LINE_BYTES, MAX_TOKEN_BYTES
 from .streams import EndOfInput
 
-if TYPE_CHECKING:
-    import numpy as np
-
-_PIECE_BYTES = 1 << 13  # small, since whatever is read ahead of a large matrix is copied twice
+_PIECE_BYTES = 1 << 13  # small, since what is read ahead of a large matrix is copied twice
 _SPACE = re.compile(rb"\s*")
 _WORD = re.compile(rb"\S*")
 _OTHER_FORMATS = {
@@ -52,13 +48,16 @@ class Source:
         place = f"line {line}" if line else f"byte {self.position}"
         return ThconvError(f"{', '.join(filter(None, (self.name, self.context, place)))}: {message}")
 
+    def cut_short(self, message: str) -> ThconvError:
+        return EndOfInput(str(self.error(message)))
+
     def unexpected(self, wanted: str, found: bytes | None = None) -> ThconvError:
         """The error for finding something else than `wanted`: `found`, or what comes next."""
         if found is None:
             found = self.peek(1)
             found = self._buffer[self._next :].split(b"\n")[0].rstrip() or found
         if not found:
-            return EndOfInput(str(self.error(f"expected {wanted}, but the input ends")))
+            return self.cut_short(f"expected {wanted}, but the input ends")
         for signature, advice in _OTHER_FORMATS.items():
             if found.startswith(signature):
                 return self.error(f"expected {wanted}, found {advice}")
@@ -112,7 +111,7 @@ class Source:
                 return word[: MAX_TOKEN_BYTES + 1]
 
     def read_bytes(self, count: int, what: str = "more data") -> bytes:
-        """Exactly `count` bytes. For long runs there is `read_array`."""
+        """Exactly `count` bytes. For long runs there is `read_into`."""
         data = self.peek(count)
         self._next += len(data)
         if len(data) < count:
@@ -135,40 +134,24 @@ class Source:
             if not self._fill():
                 return b"".join(pieces) + self.read_bytes(len(self._buffer) - self._next)
 
-    def read_array(self, count: int, dtype: str, what: str) -> "np.ndarray":
-        """`count` bare values in a new array. `dtype` ends with their size, as "<i4" does."""
-        return self.read_block(count * int(dtype[-1]), what).view(dtype)
-
-    def read_block(self, size: int, what: str) -> "np.ndarray":
-        """`size` bytes, read straight into a new array."""
-        import numpy as np  # not above: --config is read through this class before NumPy may start
-
-        if size > 1 << 24 and (left := self._bytes_left()) is not None and left < size:
-            raise self._cut(what, size, left)
-        try:
-            block = np.empty(size, np.uint8)
-        except MemoryError:
-            raise self.error(f"{what} takes {size} bytes, more than there is memory for") from None
-        view = block.data
-        held = self._buffer[self._next : self._next + size]
+    def read_into(self, view: memoryview) -> int:
+        """Fill `view` straight from the stream. Returns how many bytes came: fewer only at the end."""
+        held = self._buffer[self._next : self._next + len(view)]
         count = len(held)
         view[:count] = held
         self._next += count
-        if count < size:
-            self._drop_what_was_read()
-            try:
-                arrived = self._stream.readinto(view[count:])
-            except OSError as error:
-                raise self.error(f"cannot read: {error.strerror}") from None
-            self._buffer_offset += arrived
-            if count + arrived < size:
-                raise self._cut(what, size, count + arrived)
-        return block
+        if count == len(view):
+            return count
+        try:
+            arrived = self._stream.readinto(view[count:])
+        except OSError as error:
+            raise self.error(f"cannot read: {error.strerror}") from None
+        self._buffer_offset += self._next + arrived
+        self._buffer, self._next, self._lines_dropped = b"", 0, None
+        return count + arrived
 
-    def _cut(self, what: str, size: int, left: int) -> ThconvError:
-        return EndOfInput(str(self.error(f"{what} takes {size} bytes, but the input ends after {left}")))
-
-    def _bytes_left(self) -> int | None:
+    def bytes_left(self) -> int | None:
+        """How much is unread, if this is a file."""
         try:
             status = os.fstat(self._stream.fileno())
         except OSError:
@@ -186,16 +169,12 @@ class Source:
             piece = self._stream.read1(_PIECE_BYTES)
         except OSError as error:
             raise self.error(f"cannot read: {error.strerror}") from None
-        self._drop_what_was_read()
-        self._buffer += piece
-        return bool(piece)
-
-    def _drop_what_was_read(self) -> None:
         if self._lines_dropped is not None:
             line = self.line_number
             self._lines_dropped = line and line - 1
         self._buffer_offset += self._next
-        self._buffer, self._next = self._buffer[self._next :], 0
+        self._buffer, self._next = self._buffer[self._next :] + piece, 0
+        return bool(piece)
 
 
 def quote(data: bytes) -> str:

@@ -1,5 +1,6 @@
 """Opening Kaldi's extended file names as byte streams, so that no failure passes unseen."""
 
+import fcntl
 import os
 import signal
 import stat
@@ -16,7 +17,8 @@ from .names import Filename, Name, parse_input, parse_output
 if TYPE_CHECKING:
     from subprocess import Popen
 
-_WRITE_BYTES = 1 << 18  # a file system takes writes of this size at half the cost of 64 kB ones
+_BUFFER_BYTES = 1 << 20  # ext4 took writes of this size at two thirds of the cost of 80 kB ones
+_PIPE_BYTES = 1 << 18  # Linux's 64 kB holds less than one utterance, so both ends keep waking each other
 _SECONDS_TO_STOP = 1.0  # what a command gets to end by itself, and then to clean up after SIGTERM
 
 
@@ -32,11 +34,12 @@ class Output:
         self.name = name
         self.position = 0
         self.failed = False
-        self._buffer = _Buffer(getattr(stream, "raw", stream), _WRITE_BYTES)
+        self._buffer = _Buffer(getattr(stream, "raw", stream), _BUFFER_BYTES)
 
-    def write(self, data: bytes) -> None:
+    def write(self, *pieces: bytes | memoryview) -> None:
         try:
-            self.position += self._buffer.write(data)
+            for piece in pieces:
+                self.position += self._buffer.write(piece)
         except OSError as error:
             raise self._fault(error) from None
 
@@ -65,6 +68,7 @@ def open_input(rxfilename: Filename) -> Iterator[BufferedReader]:
     if name.kind == "standard":
         if sys.stdin is None:
             raise ThconvError("cannot read stdin: it is closed")
+        _widen_pipe(sys.stdin.buffer)
         yield cast(BufferedReader, sys.stdin.buffer)
     else:
         with _input_command(name) if name.kind == "command" else _input_file(name) as stream:
@@ -79,6 +83,7 @@ def open_output(wxfilename: Filename, *, in_place: bool = False) -> Iterator[Out
     if name.kind == "standard":
         if sys.stdout is None:
             raise ThconvError("cannot write stdout: it is closed")
+        _widen_pipe(sys.stdout.buffer)
         output = Output(sys.stdout.buffer, name.shown)
         yield output
         output.flush()
@@ -215,6 +220,7 @@ def _running(name: Name, piped: str) -> Iterator["Popen[bytes]"]:
     except OSError as error:
         raise ThconvError(f"cannot run {name.shown}: {error.strerror}") from None
     try:
+        _widen_pipe(getattr(process, piped))
         yield process
     except BaseException:
         for number in (signal.SIGTERM, signal.SIGKILL):
@@ -226,6 +232,13 @@ def _running(name: Name, piped: str) -> Iterator["Popen[bytes]"]:
     finally:
         with suppress(OSError):
             getattr(process, piped).close()
+
+
+def _widen_pipe(stream: IO[bytes]) -> None:
+    if sys.platform == "linux":
+        with suppress(OSError):  # it is no pipe, or the user's allowance is spent
+            if fcntl.fcntl(stream, fcntl.F_GETPIPE_SZ) < _PIPE_BYTES:
+                fcntl.fcntl(stream, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
 def _wait_briefly(process: "Popen[bytes]") -> int | None:

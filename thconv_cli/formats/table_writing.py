@@ -93,9 +93,7 @@ def _store_in_archive(
     offset = output.position + len(start)
     try:
         pieces = _encode(value, binary, compress)
-        output.write(start + BINARY_MARK if binary else start)
-        for piece in pieces:
-            output.write(piece)
+        output.write(start + BINARY_MARK if binary else start, *pieces)
         if flush:
             output.flush()
     except ThconvError as error:
@@ -120,7 +118,7 @@ def _store_as_listed(
     return ""
 
 
-def _encode(value: np.ndarray, binary: bool, compress: bool) -> Iterable[bytes]:
+def _encode(value: np.ndarray, binary: bool, compress: bool) -> Iterable[bytes | memoryview]:
     if value.ndim == 0:
         return [b"\4" + value.astype("<i4").tobytes() if binary else b"%d \n" % value]
     if compress and binary and value.ndim == 2 and value.size:

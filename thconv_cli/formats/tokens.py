@@ -22,7 +22,7 @@ from typing import Protocol
 import numpy as np
 
 from .limits import MAX_ELEMENTS, MAX_TOKEN_BYTES
-from .matrices import Kind, encode_array, parse_float, read_array, read_bracketed
+from .matrices import Kind, encode_array, parse_float, read_array, read_block, read_bracketed
 from .names import Filename, parse_input
 from .source import Source
 from .streams import open_input, open_output
@@ -147,11 +147,11 @@ class Reader(Source):
         count = self.read_int()
         if not 0 <= count * width <= MAX_ELEMENTS:
             raise self.error(f"a list claims {count} entries, but may hold 0 to {MAX_ELEMENTS} values")
-        return self.read_array(count * width, "<i4", f"a list of {count}").tolist()
+        return read_block(self, 4 * count * width).view("<i4").tolist()
 
 
 class Sink(Protocol):
-    def write(self, data: bytes, /) -> object: ...
+    def write(self, data: bytes | memoryview, /) -> object: ...
 
 
 class Writer:
