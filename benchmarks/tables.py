@@ -98,7 +98,9 @@ def throughput(megabytes: float, repeats: int) -> None:
         ours, our_start, kaldi, kaldi_start = best_seconds_each(commands, repeats)
         our_rate, kaldi_rate = size / (ours - our_start), size / (kaldi - kaldi_start)
         shape = "{} x {}".format(*case.shape)
-        rows.append([case.name, shape, f"{our_rate:.0f}", f"{kaldi_rate:.0f}", f"{our_rate / kaldi_rate:.2f}"])
+        rows.append(
+            [case.name, shape, f"{our_rate:.0f}", f"{kaldi_rate:.0f}", f"{our_rate / kaldi_rate:.2f}"]
+        )
     print_table(["copy-feats", "Entries", "thconv, MB/s", "Kaldi, MB/s", "Ratio"], rows)
 
 

@@ -1,7 +1,7 @@
 """thconv copy-feats"""
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import groupby
 from operator import itemgetter
 
@@ -48,7 +48,7 @@ def main(
     with Utterances(strict) as loop, read_table(rspecifier) as table, ExitStack() as closer:
         output = closer.enter_context(write_table(wspecifier, compress=compress))
         lengths = closer.enter_context(write_table(write_num_frames)) if write_num_frames else None
-        entries = with_progress(table)
+        entries = closer.enter_context(closing(with_progress(table)))
         for key, matrix in _joined(entries, table.name) if join else entries:
             if strict:
                 with loop.handling(key, table):

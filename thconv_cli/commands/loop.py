@@ -1,7 +1,7 @@
 """The walk over a table that commands share: skips, --strict, the progress bar and the Done line."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from itertools import groupby
 from operator import itemgetter
@@ -81,7 +81,7 @@ class Utterances:
         log.info(f"Done {self.done} utterances, failed for {self.failed}")
 
 
-def with_progress(table: Table) -> Iterator[tuple[str, Any]]:
+def with_progress(table: Table) -> Generator[tuple[str, Any], None, None]:
     """The entries of a table, behind a progress bar if stderr is a terminal."""
     if not (sys.stderr and sys.stderr.isatty()):
         yield from table

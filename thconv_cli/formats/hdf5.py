@@ -20,7 +20,7 @@ from .limits import MAX_ELEMENTS, check_limit
 from .names import Name, parse_input, parse_output
 from .streams import staged
 
-ADDRESS = re.compile(r"(.+\.(?:h5|hdf5)):(\S+)", re.ASCII)  # FILE.h5:dataset, in an scp line
+ADDRESS = re.compile(r"(.+?\.(?:h5|hdf5)):(\S+)", re.ASCII)  # FILE.h5:key, in an scp line
 _ENCODED = "percent_encoded"
 
 
@@ -37,8 +37,9 @@ class Hdf5Reader:
         import h5py
 
         with _faults(f"{self._path}, key {key}"):
-            for name in (_dataset_name(key), os.fsencode(key)):
-                if isinstance(dataset := self._file.get(name), h5py.Dataset):
+            for name in dict.fromkeys((_dataset_name(key), key)):
+                dataset = self._file.get(os.fsencode(name))
+                if isinstance(dataset, h5py.Dataset) and _is_encoded(name, dataset) == (name != key):
                     return _read_dataset(dataset, kind)
         return None
 
@@ -54,10 +55,11 @@ class Hdf5Reader:
 
         for name in group:
             key = prefix + os.fsdecode(name)
-            if group.get(name, getclass=True) is h5py.Group:
-                yield from self._keys_under(group[name], key + "/")
+            member = group[name]
+            if isinstance(member, h5py.Group):
+                yield from self._keys_under(member, key + "/")
                 continue
-            if "%" in key and _ENCODED in group[name].attrs:
+            if _is_encoded(key, member):
                 key = os.fsdecode(unquote_to_bytes(key))
             encode_key(key)
             yield key
@@ -80,7 +82,7 @@ class Hdf5Writer:
             dataset = self._file.create_dataset(name, data=array, compression=compression)
             if name != key:
                 dataset.attrs[_ENCODED] = 1
-        return f"{self._path}:{name}"
+        return f"{self._path}:{key}"
 
 
 @contextmanager
@@ -125,6 +127,10 @@ def _dataset_name(key: str) -> str:
     if key == ".":
         return "%2E"
     return quote(os.fsencode(key), safe="") if re.search("[/\udc80-\udcff]", key) else key
+
+
+def _is_encoded(name: str, dataset: Any) -> bool:
+    return "%" in name and _ENCODED in dataset.attrs
 
 
 def _read_dataset(dataset: Any, kind: ValueKind) -> np.ndarray:

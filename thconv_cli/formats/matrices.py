@@ -118,7 +118,7 @@ def read_block(source: Source, size: int) -> np.ndarray:
             raise source.error(f"the header claims {size} bytes, more than there is memory for") from None
         if (found := source.read_into(block.data)) == size:
             return block
-    raise source.cut_short(f"the header claims {size} bytes of data, but the input ends after {found}")
+    raise source.error(f"the header claims {size} bytes of data, but the input ends after {found}")
 
 
 def read_bracketed(source: Source, what: str) -> bytes:

@@ -7,7 +7,6 @@ from io import BufferedIOBase
 
 from ..errors import ThconvError
 from .limits import MAX_LINE_BYTES, MAX_TOKEN_BYTES
-from .streams import EndOfInput
 
 _PIECE_BYTES = 1 << 13  # small, since what is read ahead of a large matrix is copied twice
 _SPACE = re.compile(rb"\s*")
@@ -48,16 +47,13 @@ class Source:
         place = f"line {line}" if line else f"byte {self.position}"
         return ThconvError(f"{', '.join(filter(None, (self.name, self.context, place)))}: {message}")
 
-    def cut_short(self, message: str) -> ThconvError:
-        return EndOfInput(str(self.error(message)))
-
     def unexpected(self, wanted: str, found: bytes | None = None) -> ThconvError:
         """The error for finding something else than `wanted`: `found`, or what comes next."""
         if found is None:
             found = self.peek(1)
             found = self._buffer[self._next :].split(b"\n")[0].rstrip() or found
         if not found:
-            return self.cut_short(f"expected {wanted}, but the input ends")
+            return self.error(f"expected {wanted}, but the input ends")
         for signature, advice in _OTHER_FORMATS.items():
             if found.startswith(signature):
                 return self.error(f"expected {wanted}, found {advice}")

@@ -2,20 +2,19 @@
 
 import fcntl
 import os
+import select
 import signal
 import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedReader, BufferedWriter
-from typing import IO, TYPE_CHECKING, cast
+from subprocess import PIPE, Popen, TimeoutExpired
+from typing import IO, cast
 
 from ..errors import ThconvError
 from .claims import note_use
 from .names import Filename, Name, parse_input, parse_output
-
-if TYPE_CHECKING:
-    from subprocess import Popen
 
 _BUFFER_BYTES = 1 << 20  # ext4 took writes of this size at two thirds of the cost of 80 kB ones
 _PIPE_BYTES = 1 << 18  # Linux's 64 kB holds less than one utterance, so both ends keep waking each other
@@ -171,10 +170,10 @@ def _input_command(name: Name) -> Iterator[BufferedReader]:
         stream = cast(BufferedReader, process.stdout)
         try:
             yield stream
-        except EndOfInput as error:
-            # Output that stops short is most often the mark of a command that failed.
-            if status := _wait_briefly(process):
-                raise ThconvError(f"{error}; the command {_describe(status)}") from None
+        except ThconvError as error:
+            # Input that is short or absent is most often the mark of a command that failed.
+            if _has_hung_up(stream) and (status := _wait_briefly(process)):
+                raise ThconvError(f"{error}; the input command {name.shown} {_describe(status)}") from None
             raise
         while stream.read1():
             pass
@@ -200,15 +199,9 @@ def _output_command(name: Name) -> Iterator[Output]:
             raise ThconvError(f"the output command {name.shown} {_describe(status)}")
 
 
-class EndOfInput(ThconvError):
-    """The input ended in the middle of something."""
-
-
 @contextmanager
-def _running(name: Name, piped: str) -> Iterator["Popen[bytes]"]:
+def _running(name: Name, piped: str) -> Iterator[Popen[bytes]]:
     """A shell command in a session of its own, so that all of its processes can be stopped together."""
-    from subprocess import PIPE, Popen
-
     try:
         process = Popen(
             name.target,
@@ -241,9 +234,13 @@ def _widen_pipe(stream: IO[bytes]) -> None:
                 fcntl.fcntl(stream, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
-def _wait_briefly(process: "Popen[bytes]") -> int | None:
-    from subprocess import TimeoutExpired
+def _has_hung_up(pipe: IO[bytes]) -> bool:
+    poll = select.poll()
+    poll.register(pipe, select.POLLHUP)
+    return bool(poll.poll(0))
 
+
+def _wait_briefly(process: Popen[bytes]) -> int | None:
     with suppress(TimeoutExpired):
         process.wait(_SECONDS_TO_STOP)
     return process.returncode
