@@ -43,7 +43,7 @@ class Result:
         return lines[0]
 
     def expect(self, status):
-        assert status is None or self.status == status, self.stderr
+        assert status is None or self.status == status, self.stderr[-5000:]
         return self
 
 

@@ -16,7 +16,7 @@ from thconv_cli.formats.tokens import Reader, Writer, load_array, save_array
 
 INT32 = st.integers(-(2**31), 2**31 - 1)
 ITEMS = {
-    "token": st.from_regex(r"<[A-Za-z/]{1,8}>", fullmatch=True),
+    "token": st.text("<Ab/>", min_size=1),
     "int": INT32,
     "float": st.integers(-999, 999).map(lambda eighths: eighths / 8),
     "bool": st.booleans(),

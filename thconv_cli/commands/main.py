@@ -1,5 +1,6 @@
 """The `thconv` program: finds the subcommand, and turns every way of ending into an exit status."""
 
+import gc
 import os
 import signal
 import sys
@@ -16,6 +17,7 @@ from ..formats.claims import exclusive_files
 from ..formats.text import did_you_mean
 from .logs import log, logging_as
 from .settings import normalize, read_settings, set_blas_threads
+from .signals import unwinding_on_signals
 
 # The module of `copy-feats` is copy_feats.py, and its command is that module's `main`.
 COMMANDS = {
@@ -31,6 +33,7 @@ COMMANDS = {
     "sum": "Add matrices, vectors or tables, with weights.",
     "compare": "Check a table against a reference.",
 }
+_OBJECTS_BEFORE_COLLECTING = 50_000  # more than importing NumPy makes, which has no garbage to find
 _FAULT_STATUS = {"compare": 2}  # like diff, it keeps 1 for a difference
 
 
@@ -120,34 +123,15 @@ def _dispatch(args: list[str]) -> int:
         return ending.exit_code
 
 
-class _Signalled(BaseException):
-    """Unwinds the program on a signal, so that commands are stopped and unfinished files removed."""
-
-
-def _unwind(number: int, frame: object) -> None:
-    for other in _ENDING_SIGNALS:
-        signal.signal(other, signal.SIG_IGN)  # a second Ctrl-C must not cut the cleaning short
-    raise _Signalled(number)
-
-
-_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-
 def main() -> NoReturn:
     if "_THCONV_COMPLETE" in os.environ:
         _thconv.main(prog_name="thconv")
-    try:
-        for number in _ENDING_SIGNALS:
-            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                signal.signal(number, _unwind)
+    gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
+    with unwinding_on_signals():
         status = run(sys.argv[1:])
-    except _Signalled as signalled:
-        # Die of the signal itself: only then does a calling shell script stop as well.
-        signal.signal(signalled.args[0], signal.SIG_DFL)
-        signal.raise_signal(signalled.args[0])
-        raise
-    if status:
-        _drop_unwritten_output()
+        if status:
+            _drop_unwritten_output()
+    gc.freeze()  # or the interpreter searches every module for cycles as it exits
     sys.exit(status)
 
 

@@ -41,7 +41,7 @@ def read_entry(reader: Reader, kind: ValueKind) -> tuple[str, Value] | None:
     word = reader.peek_word()
     if word.startswith(BINARY_MARK) or word == b"[":
         raise reader.error("expected a key, found a bare object; is this a single file, not an archive?")
-    if not _KEY.fullmatch(word):
+    if not _KEY.fullmatch(word) or word == b"\x89HDF":
         raise reader.unexpected(f"a key ({_KEY_RULE})")
     key = os.fsdecode(reader.read_bytes(len(word)))
     reader.context = f"key {key}"

@@ -7,8 +7,9 @@ groups are entries too, and their paths are their keys.
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from io import FileIO
 from typing import Any
 
 import numpy as np
@@ -65,24 +66,37 @@ class Hdf5Reader:
             yield key
 
 
-class Hdf5Writer:
-    def __init__(self, file: Any, path: str, compress: bool) -> None:
-        self._file = file
-        self._path = path
-        self._compress = compress
+class _Storage(FileIO):
+    """The file beneath a writer. It keeps a failed write to itself, since HDF5 crashes after seeing one."""
 
-    def write(self, key: str, array: np.ndarray) -> str:
-        """Store an entry, and return its address for an scp line."""
-        encode_key(key)
-        name = _dataset_name(key)
-        with _faults(f"cannot write {self._path}, key {key}"):
-            if name in self._file:
-                raise ThconvError("the key has come twice, but an HDF5 table holds each key once")
-            compression = "gzip" if self._compress and array.size > 1 else None
-            dataset = self._file.create_dataset(name, data=array, compression=compression)
-            if name != key:
-                dataset.attrs[_ENCODED] = 1
-        return f"{self._path}:{key}"
+    fault: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        unsent = memoryview(data)
+        try:
+            while unsent and not self.fault:
+                unsent = unsent[super().write(unsent) :]
+        except OSError as error:
+            self.fault = error
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            super().truncate(size)
+        except OSError as error:
+            self.fault = self.fault or error
+        return size or 0
+
+
+def _add_dataset(file: Any, key: str, array: np.ndarray, compress: bool) -> None:
+    name = _dataset_name(key)
+    if name in file:
+        raise ThconvError("the key has come twice, but an HDF5 table holds each key once")
+    dataset = file.create_dataset(
+        name, data=array, compression="gzip" if compress and array.size > 1 else None
+    )
+    if name != key:
+        dataset.attrs[_ENCODED] = 1
 
 
 @contextmanager
@@ -97,22 +111,40 @@ def open_hdf5_reader(path: str) -> Iterator[Hdf5Reader]:
 
 
 @contextmanager
-def open_hdf5_writer(path: str, compress: bool) -> Iterator[Hdf5Writer]:
-    """An unfinished HDF5 file cannot be opened, so this one gets its name only when it is complete."""
+def open_hdf5_writer(path: str, compress: bool) -> Iterator[Callable[[str, np.ndarray], str]]:
+    """A function that stores an entry, and returns its address for an scp line.
+
+    An unfinished HDF5 file cannot be opened, so this one gets its name only when it is complete.
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
     import h5py
 
+    def call(place: str, function: Callable[..., Any], *args: Any) -> Any:
+        # Off the main thread, so that Ctrl-C cannot make one of the storage's writes fail.
+        with _faults(place):
+            result = worker.submit(function, *args).result()
+            if storage.fault:
+                raise storage.fault
+        return result
+
+    def store(key: str, array: np.ndarray) -> str:
+        encode_key(key)
+        call(f"{failure}, key {key}", _add_dataset, file, key, array, compress)
+        return f"{path}:{key}"
+
+    failure = f"cannot write {path}"
     note_use(_plain_file(parse_output(path)), writing=True)
     with staged(path) as temporary:
-        with _faults(f"cannot write {path}"):
-            file = h5py.File(temporary, "w", track_order=True, locking=False)
-        try:
-            yield Hdf5Writer(file, path, compress)
-        except BaseException:
-            with suppress(Exception):
-                file.close()
-            raise
-        with _faults(f"cannot write {path}"):
-            file.close()
+        with _faults(failure):
+            storage = _Storage(temporary, "w+")
+        with storage, ThreadPoolExecutor(1) as worker:
+            file = worker.submit(h5py.File, storage, "w", track_order=True).result()
+            try:
+                yield store
+                call(failure, file.close)
+            finally:
+                worker.submit(file.close)
 
 
 def _plain_file(name: Name) -> Name:

@@ -85,15 +85,14 @@ def _read_binary(source: Source, kind: Kind) -> np.ndarray:
     found = "vector" if token.endswith(b"V") else "matrix"
     if found not in kind:
         raise source.error(f"expected a {kind}, found a {found}")
-    header = source.read_bytes(len(token) + 1 + struct.calcsize(layout), f"the size of a {found}")
-    sizes = header[len(token) + 1 :]
+    sizes = source.read_bytes(len(token) + 1 + struct.calcsize(layout), f"a {found}'s size")[len(token) + 1 :]
     shape = struct.unpack(layout, sizes)
     if not token.startswith(b"CM") and sizes[::5] != b"\4" * len(shape):
         raise source.unexpected(f"the size of a {found}", sizes)
     if token.startswith(b"CM") and 0 in shape:
         source.skip(b"\0\0\0\0")  # Kaldi writes an empty one with four bytes too many
     with np.errstate(all="ignore"):
-        return _read_data(source, header, shape, column_bytes, value_bytes)
+        return _read_data(source, token + b" " + sizes, shape, column_bytes, value_bytes)
 
 
 def _read_data(

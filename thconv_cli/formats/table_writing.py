@@ -53,7 +53,7 @@ def write_table(wspecifier: str, *, compress: bool = False, streaming: bool = Fa
         script = None if specifier.script is None else closer.enter_context(open_output(specifier.script))
         store: _Store
         if specifier.form == "hdf5":
-            store = closer.enter_context(open_hdf5_writer(specifier.filename, compress)).write
+            store = closer.enter_context(open_hdf5_writer(specifier.filename, compress))
         elif specifier.form == "scp":
             store = partial(_store_as_listed, read_script(specifier.filename), specifier, binary, compress)
         else:
