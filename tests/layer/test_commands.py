@@ -101,10 +101,11 @@ def test_forward_and_backward_over_a_table(edges, factor, thconv, feats, rng):
 @pytest.mark.parametrize("offsets", ["time-offsets=-2,0,1", "time-offsets=-3,0,3 required-time-offsets=0"])
 @pytest.mark.parametrize("factor", [1, 3])
 def test_a_component_gives_what_nnet3_compute_gives(offsets, factor, thconv, kaldi, feats):
+    config = CONFIG.replace("time-offsets=-1,0,2", offsets)
     network = (
         "input-node name=input dim=6\n"
-        f"component name=c type=TimeHeightConvolutionComponent {CONFIG.replace('time-offsets=-1,0,2', offsets)}"
-        " bias-stddev=1\ncomponent-node name=c component=c input=input\noutput-node name=output input=c\n"
+        f"component name=c type=TimeHeightConvolutionComponent {config} bias-stddev=1\n"
+        "component-node name=c component=c input=input\noutput-node name=output input=c\n"
     )
     text = kaldi("nnet3-init", "--binary=false", "-", "-", stdin=network.encode())
     Path("net").write_bytes(text)
