@@ -45,6 +45,7 @@ class FrameRows(GridRows):
         context = (max(0, -model.required_time_offsets[0]), max(0, model.required_time_offsets[-1]))
         self._repeated = context if edges == "repeat" else (0, 0)
         self._dropped = context if edges == "valid" else (0, 0)
+        self._extended = np.empty((0, model.input_dim), np.float32)
 
     def output_shape(self, num_input_rows: int) -> tuple[int, int]:
         return len(self._output_times(num_input_rows)), self._model.output_dim
@@ -60,11 +61,14 @@ class FrameRows(GridRows):
         check_limit("the utterance with its context, in values,", num_values, MAX_ELEMENTS)
 
     def input_to_grid(self, x: np.ndarray) -> np.ndarray:
+        """Good until the next call, which reuses the memory: fresh pages would cost more than the copy."""
         times = self._input_times(len(x))
         before, left, inside, right, after = self._parts(times, len(x))
         grid = x[_as_slice(times[inside])]
         if len(grid) < len(times):
-            frames, grid = grid, np.empty((len(times), x.shape[1]), np.float32)
+            if len(self._extended) < len(times):
+                self._extended = np.empty((len(times), x.shape[1]), np.float32)
+            frames, grid = grid, self._extended[: len(times)]
             grid[before] = 0
             grid[left] = x[0]
             grid[inside] = frames

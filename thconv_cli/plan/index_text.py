@@ -3,19 +3,35 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from io import BytesIO
 from math import prod
 
 import numpy as np
 
 from ..errors import ThconvError, located
+from ..formats.limits import MAX_TEXT_BYTES
+from ..formats.text import numbered_lines
+from ..formats.tokens import Reader
 from .indexes import as_indexes
 from .limits import INT32_MAX, INT32_MIN, MAX_ROWS, check_limit
 
 _INTEGER = re.compile(r"\s*[+-]?[0-9]{1,18}\s*", re.ASCII)
-_ONLY_INTEGERS = re.compile(r"[-+0-9 \t]+")
+_ONLY_INTEGERS = re.compile(rb"[-+0-9][-+0-9 \t\r\n]*")
 _RANGE_TOKEN = re.compile(r"\([^()]*\)|[\[\]]|[^\s,][^()\[\]]*")
 
 Lines = list[tuple[int, str]]  # those that hold anything, each with its number
+
+
+def read_index_text(reader: Reader) -> np.ndarray:
+    """The rest of a file. A plain table of integers, which may be very long, is parsed in one call."""
+    lines_before = b"\n" * ((reader.line_number or 1) - 1)
+    text = reader.read_through(b"\0", MAX_TEXT_BYTES)
+    if _ONLY_INTEGERS.fullmatch(text):
+        with suppress(ValueError, ThconvError):  # Only some lines have an x, or one has a fault.
+            return as_indexes(np.loadtxt(BytesIO(text), np.int64, ndmin=2))
+    return parse_index_text(
+        list(numbered_lines(Reader.from_bytes(lines_before + text, reader.name))), reader.name
+    )
 
 
 def parse_index_text(lines: Lines, name: str) -> np.ndarray:
@@ -25,11 +41,7 @@ def parse_index_text(lines: Lines, name: str) -> np.ndarray:
 
 
 def _parse_rows(lines: Lines, name: str) -> np.ndarray:
-    texts = [line for _, line in lines]
-    if _ONLY_INTEGERS.fullmatch("".join(texts)):
-        with suppress(ValueError, ThconvError):
-            return as_indexes(np.loadtxt(texts, np.int64, ndmin=2))
-    rows = []  # Only some lines have an x, or one has a fault: go line by line.
+    rows = []
     for number, line in lines:
         with located(f"{name}, line {number}"):
             words = line.split()

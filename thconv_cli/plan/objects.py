@@ -14,7 +14,7 @@ from ..formats.tokens import Reader, open_reader, open_writer
 from .component import LEARNING_TOKENS, TYPE, ConvolutionComponent
 from .computation import ConvolutionComputation
 from .config import ConvolutionConfig, config_from_lines
-from .index_text import parse_index_text
+from .index_text import parse_index_text, read_index_text
 from .indexes import as_indexes, read_index_vector, write_index_vector
 from .io import ConvolutionComputationIo
 from .model import ConvolutionModel
@@ -40,6 +40,7 @@ _KINDS = {
     ConvolutionConfig: "a config",
 }
 _RANGES_AS_ARGUMENT = re.compile(r"\s*(\[\s*[(\]]|\(\s*[-+\d])[^|]*")
+_INDEX_TEXT = re.compile(r"[-+\d\[(]")
 _TEXT_MATRIX = re.compile(rb"\[\s*[^\s(#\]]")
 
 
@@ -117,7 +118,7 @@ def wrong_kind(rxfilename: Filename, found: Object, wanted: str) -> ThconvError:
 
 def read_any(reader: Reader) -> Object:
     """The next object. As in Kaldi, a model, computation or component may lack its opening token."""
-    token = reader.peek_token()
+    token = _first_token(reader)
     if token in ("<ConvComputation>", "<NumFiltersInOut>"):
         computation = ConvolutionComputation.read(reader)
         is_plan = reader.peek_token() == "<ThconvPlan>"
@@ -134,13 +135,20 @@ def read_any(reader: Reader) -> Object:
         raise reader.unexpected("a config, model, component, plan, computation, io, index list or matrix")
     if reader.binary or _TEXT_MATRIX.match(reader.peek(256)):
         return read_array(reader, "matrix or vector")
-    lines = list(numbered_lines(reader))
-    if lines and re.match(r"[-+\d\[(]", lines[0][1]):
-        return parse_index_text(lines, reader.name)
-    return config_from_lines(lines, reader.name)
+    if _INDEX_TEXT.match(token):
+        return read_index_text(reader)
+    return config_from_lines(numbered_lines(reader), reader.name)
 
 
 def _read_indexes(reader: Reader) -> np.ndarray:
-    if reader.binary or reader.peek_token().startswith("<"):
+    if reader.binary or _first_token(reader).startswith("<"):
         return read_index_vector(reader)
-    return parse_index_text(list(numbered_lines(reader)), reader.name)
+    return read_index_text(reader)
+
+
+def _first_token(reader: Reader) -> str:
+    """The token after any opening comments, left unread."""
+    while not reader.binary and reader.peek_token().startswith("#"):
+        while reader.peek(1) not in b"\r\n":
+            reader.read_bytes(1)
+    return reader.peek_token()
