@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from itertools import product
 from math import ceil, inf
 
-import numpy as np
-
 from ...plan.computation import ConvolutionComputation
 from ..base import Pass
 from ..stencil import Stencil, find_stencil

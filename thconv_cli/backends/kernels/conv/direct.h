@@ -27,19 +27,20 @@ INLINE void convolve_rows(const int rows, const int vectors, const struct column
 {
     struct matrix in = c->pass->in;
     vf32 sums[ROWS][2];
-    UNROLLED for (int i = 0; i < rows; i++) sums[i][0] = sums[i][1] = (vf32){0};
+    FOR_UNROLLED(i, rows)
+        sums[i][0] = sums[i][1] = (vf32){0};
     for (const struct run *run = c->runs; run < c->runs_end; run++) {
         ptrdiff_t first = row + run->shift * c->pass->images;
         const float *a[ROWS];
-        UNROLLED for (int i = 0; i < rows; i++)
-        {
+        FOR_UNROLLED(i, rows) {
             bool inside = (size_t)(first + i) < (size_t)in.rows;
             a[i] = inside ? in.data + (first + i) * in.stride + run->column : c->zeros;
         }
         const float *b = c->weights + (ptrdiff_t)run->weight_row * PANEL;
         multiply(rows, vectors, sums, a, 1, b, PANEL, run->length, ahead);
     }
-    UNROLLED for (int i = 0; i < rows; i++) finish(vectors, sums[i], c->pass, row + i, c->column, c->filter);
+    FOR_UNROLLED(i, rows)
+        finish(vectors, sums[i], c->pass, row + i, c->column, c->filter);
 }
 
 static void convolve_column(const struct column *c, struct range rows, struct lookahead ahead)

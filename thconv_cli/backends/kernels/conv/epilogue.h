@@ -33,18 +33,20 @@ INLINE void finish(const int vectors, vf32 *sums, const struct pass *pass, ptrdi
     const int last = vectors - 1;
     ptrdiff_t in_last = pass->filters_out - filter - last * LANES;
     if (e->bias)
-        UNROLLED for (int v = 0; v < vectors; v++) sums[v] += load(e->bias + filter + v * LANES);
+        FOR_UNROLLED(v, vectors)
+            sums[v] += load(e->bias + filter + v * LANES);
     if (e->relu)
-        UNROLLED for (int v = 0; v < vectors; v++) sums[v] = relu(sums[v]);
+        FOR_UNROLLED(v, vectors)
+            sums[v] = relu(sums[v]);
     if (e->scale)
-        UNROLLED for (int v = 0; v < vectors; v++) sums[v] =
-            sums[v] * load(e->scale + filter + v * LANES) + load(e->offset + filter + v * LANES);
+        FOR_UNROLLED(v, vectors)
+            sums[v] = sums[v] * load(e->scale + filter + v * LANES) + load(e->offset + filter + v * LANES);
     if (e->residual.data) {
         const float *from = e->residual.data + row * e->residual.stride + column + filter;
-        UNROLLED for (int v = 0; v < vectors; v++) sums[v] +=
-            e->residual_scale * load_some(from + v * LANES, v < last ? LANES : in_last);
+        FOR_UNROLLED(v, vectors)
+            sums[v] += e->residual_scale * load_some(from + v * LANES, v < last ? LANES : in_last);
     }
     float *to = pass->out.data + row * pass->out.stride + column + filter;
-    UNROLLED for (int v = 0; v < vectors; v++)
+    FOR_UNROLLED(v, vectors)
         store_some(to + v * LANES, sums[v], v < last ? LANES : in_last);
 }

@@ -14,13 +14,14 @@ enum { ROWS = VECTOR_REGISTERS == 32 ? 12 : 6, PANEL = 2 * LANES, LINE = 16 /* f
         if (n <= most)          \
             CALL(MIN(n, most)); \
         break;
-#define WITH_CONSTANT(n, most, CALL)                                                                        \
-    switch (n) {                                                                                            \
-        CASE(1, most, CALL)                                                                                 \
-        CASE(2, most, CALL) CASE(3, most, CALL) CASE(4, most, CALL) CASE(5, most, CALL) CASE(6, most, CALL) \
-            CASE(7, most, CALL) CASE(8, most, CALL) CASE(9, most, CALL) CASE(10, most, CALL)                \
-                CASE(11, most, CALL) CASE(12, most, CALL)                                                   \
+// clang-format off
+#define WITH_CONSTANT(n, most, CALL)                                                       \
+    switch (n) {                                                                           \
+        CASE(1, most, CALL) CASE(2, most, CALL)  CASE(3, most, CALL)  CASE(4, most, CALL)  \
+        CASE(5, most, CALL) CASE(6, most, CALL)  CASE(7, most, CALL)  CASE(8, most, CALL)  \
+        CASE(9, most, CALL) CASE(10, most, CALL) CASE(11, most, CALL) CASE(12, most, CALL) \
     }
+// clang-format on
 
 /* How many of the rows that are left to take next. The last two helpings are evened out, as one of
  * under four rows has too few independent sums to keep the multipliers busy. */
@@ -46,12 +47,15 @@ INLINE void multiply(const int rows, const int vectors, vf32 sums[ROWS][2], cons
                      ptrdiff_t a_step, const float *b, ptrdiff_t b_step, ptrdiff_t depth,
                      struct lookahead *ahead)
 {
-    _Pragma("GCC unroll 2") for (ptrdiff_t k = 0; k < depth; k++)
-    {
+
+#pragma GCC unroll 2
+    for (ptrdiff_t k = 0; k < depth; k++) {
         vf32 weights[2];
-        UNROLLED for (int v = 0; v < vectors; v++) weights[v] = load(b + k * b_step + v * LANES);
-        UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] +=
-            a[i][k * a_step] * weights[v];
+        FOR_UNROLLED(v, vectors)
+            weights[v] = load(b + k * b_step + v * LANES);
+        FOR_UNROLLED(i, rows)
+            FOR_UNROLLED(v, vectors)
+                sums[i][v] += a[i][k * a_step] * weights[v];
         __builtin_prefetch((const void *)ahead->address, 0, 2);
         ahead->address += ahead->step;
     }
@@ -73,17 +77,17 @@ INLINE void multiply_rows(const int rows, const int vectors, const struct produc
     vf32 sums[ROWS][2];
     const float *a[ROWS];
     float *c = p->c + first * p->c_stride;
-    UNROLLED for (int i = 0; i < rows; i++)
-    {
+    FOR_UNROLLED(i, rows) {
         a[i] = p->a + (first + i) * p->a_stride;
-        UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = (vf32){0};
+        FOR_UNROLLED(v, vectors)
+            sums[i][v] = (vf32){0};
     }
     multiply(rows, vectors, sums, a, p->a_step, p->b, p->b_step, p->depth, ahead);
-    UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int v = 0; v < vectors; v++)
-    {
-        float *to = c + i * p->c_stride + v * LANES;
-        store(to, p->add ? sums[i][v] + load(to) : sums[i][v]);
-    }
+    FOR_UNROLLED(i, rows)
+        FOR_UNROLLED(v, vectors) {
+            float *to = c + i * p->c_stride + v * LANES;
+            store(to, p->add ? sums[i][v] + load(to) : sums[i][v]);
+        }
 }
 
 /* `filters` says how much of the panel is of use. Callers' constant strides are compiled in. */

@@ -129,8 +129,8 @@ INLINE void from_points(const int vectors, const struct pass *pass, const struct
         ptrdiff_t column, row = find_frame(side, tile, i, &column);
         for (ptrdiff_t j = 0; row >= 0 && j < heights; j++) {
             vf32 sums[STRIP_VECTORS];
-            UNROLLED for (int v = 0; v < vectors; v++) sums[v] =
-                load(whole + i * pitch + j * width + v * LANES);
+            FOR_UNROLLED(v, vectors)
+                sums[v] = load(whole + i * pitch + j * width + v * LANES);
             finish(vectors, sums, pass, row, column + (bottom + j) * side->filters, filter);
         }
     }

@@ -23,7 +23,8 @@ INLINE void multiply_small(const int rows, const int cols, const float matrix[][
                            const struct block *block, const struct operands *r)
 {
     const float *from[MAX_ORDER];
-    UNROLLED for (int j = 0; j < cols; j++) from[j] = r->from[block->from + j * block->from_step];
+    FOR_UNROLLED(j, cols)
+        from[j] = r->from[block->from + j * block->from_step];
     float *to = r->to + block->to * r->to_stride;
     ptrdiff_t to_stride = block->to_step * r->to_stride, length = r->length;
 
@@ -33,13 +34,16 @@ INLINE void multiply_small(const int rows, const int cols, const float matrix[][
             /* The last vector steps back to fit. So a block that adds needs a whole number of vectors. */
             ptrdiff_t at = MIN(next, length - LANES);
             vf32 in[MAX_ORDER];
-            UNROLLED for (int j = 0; j < cols; j++) in[j] = load(from[j] + from_offset + at);
+            FOR_UNROLLED(j, cols)
+                in[j] = load(from[j] + from_offset + at);
             float *target = to + to_offset + at;
-            UNROLLED for (int i = 0; i < rows; i++, target += to_stride)
-            {
+            FOR_UNROLLED(i, rows) {
                 vf32 sum = add ? load(target) : -(vf32){0}; /* adding to -0, unlike to 0, compiles away */
-                UNROLLED for (int j = 0; j < cols; j++) if (matrix[i][j] != 0) sum += matrix[i][j] * in[j];
+                FOR_UNROLLED(j, cols)
+                    if (matrix[i][j] != 0)
+                        sum += matrix[i][j] * in[j];
                 store(target, sum);
+                target += to_stride;
             }
         }
     }

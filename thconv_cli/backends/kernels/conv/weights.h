@@ -23,16 +23,14 @@ INLINE void transpose(struct matrix from, float *to, ptrdiff_t to_stride, float 
     for (ptrdiff_t i = 0; i < rows; i += 4)
         for (ptrdiff_t j = 0; j < cols; j += 4) {
             quad q[4];
-            UNROLLED for (int k = 0; k < 4; k++) q[k] =
-                scale * *(const quad *)(from.data + (i + k) * from.stride + j);
-            UNROLLED for (int round = 0; round < 2; round++)
-            { /* two perfect shuffles transpose a square */
+            FOR_UNROLLED(k, 4)
+                q[k] = scale * *(const quad *)(from.data + (i + k) * from.stride + j);
+            FOR_UNROLLED(round, 2) { /* two perfect shuffles transpose a square */
                 quad a = q[0], b = q[1], c = q[2], d = q[3];
                 q[0] = SHUFFLE(a, c, 0, 4, 1, 5), q[1] = SHUFFLE(a, c, 2, 6, 3, 7);
                 q[2] = SHUFFLE(b, d, 0, 4, 1, 5), q[3] = SHUFFLE(b, d, 2, 6, 3, 7);
             }
-            UNROLLED for (int k = 0; k < 4; k++)
-            {
+            FOR_UNROLLED(k, 4) {
                 quad *target = (quad *)(to + (j + k) * to_stride + i);
                 if (add)
                     q[k] += *target;
@@ -52,9 +50,10 @@ INLINE void mix_strip(const int vectors, struct sparse mix, const float *from, p
     for (ptrdiff_t row = 0; row < mix.rows; row++, term++) {
         vf32 sums[8] = {0};
         for (; term->column >= 0; term++)
-            UNROLLED for (int v = 0; v < vectors; v++) sums[v] +=
-                term->weight * load(from + term->column * from_stride + v * LANES);
-        UNROLLED for (int v = 0; v < vectors; v++) store(to + row * to_stride + v * LANES, sums[v]);
+            FOR_UNROLLED(v, vectors)
+                sums[v] += term->weight * load(from + term->column * from_stride + v * LANES);
+        FOR_UNROLLED(v, vectors)
+            store(to + row * to_stride + v * LANES, sums[v]);
     }
 }
 
