@@ -3,7 +3,7 @@
 Lyra's C++ cannot be installed from a package, so times are also given in yardsticks: the time that a
 frame's non-zero multiply-adds would take at this machine's one-thread sgemm rate.
 
-Example: python benchmarks/lyra.py --model=../shared/lyra/lyra_16khz
+Example: python benchmarks/lyra.py --model=lyra/wavegru
 """
 
 import argparse
@@ -34,7 +34,7 @@ class Contender(Protocol):
 
 
 class Peer:
-    """`run(feats, history)` gives the output and the next history, which is an array for each causal layer."""
+    """`run(feats, history)` gives the output and the next history: an array for each causal layer."""
 
     def __init__(self, weights: ConditioningWeights) -> None:
         self.layers = list(weights.layers.values())
@@ -153,14 +153,6 @@ class OnnxRuntime(Peer):
         return output, kept
 
 
-def multiply_adds(weights: ConditioningWeights) -> int:
-    total, vectors = 0, 1
-    for spec in LAYERS:
-        total += vectors * weights.layers[spec.name].num_kept
-        vectors *= spec.upsampling
-    return total
-
-
 def check(contenders: dict[str, Contender], feats: np.ndarray) -> None:
     """Nothing is timed that does not give the stack's answer, whole and a frame at a time."""
     expected = contenders["thconv float"].compute(feats)
@@ -221,12 +213,13 @@ def main() -> None:
     gflops = sgemm_gflops(1)
     times = measure(contenders, feats, args.rounds)
     gflops = max(gflops, sgemm_gflops(1))
-    yardstick = 2 * multiply_adds(weights) / gflops / 1e9
+    multiply_adds = sum(weights.multiply_adds().values())
+    yardstick = 2 * multiply_adds / gflops / 1e9
     best_peer = np.min([times[name] for name in peers], axis=0)
 
     print(f"{hardware()}; {args.threads} thread(s); {'released' if args.model else 'random'} weights.")
     print(
-        f"Yardstick: {multiply_adds(weights):,} multiply-adds at {gflops:.0f} GFLOP/s, {1e6 * yardstick:.1f} us. "
+        f"Yardstick: {multiply_adds:,} multiply-adds at {gflops:.0f} GFLOP/s, {1e6 * yardstick:.1f} us. "
         f"Each pair is one frame a call / {args.frames} frames a call.\n"
     )
     print_table(

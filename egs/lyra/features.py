@@ -44,7 +44,7 @@ def read_wav(path: str) -> np.ndarray:
         raise ThconvError(f"cannot read {path} as a WAV file: {error}") from error
 
 
-def glide(seconds: int = 4) -> np.ndarray:
+def glide(seconds: int = 2) -> np.ndarray:
     """A buzz that rises from 100 to 250 Hz, in bursts as long as syllables."""
     time = np.arange(seconds * RATE) / RATE
     cycles = np.cumsum(np.linspace(100, 250, len(time))) / RATE

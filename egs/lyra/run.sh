@@ -3,13 +3,13 @@
 #
 # Usage: egs/lyra/run.sh [MODEL-DIR [WAV...]]    for example: egs/lyra/run.sh lyra/wavegru speech.wav
 # Without MODEL-DIR it makes random weights of the real shape, and without WAV a synthetic sound.
-# docs/lyra.md says where Lyra's weights are. Results go to $DIR (default: egs/lyra/exp). Set EXPONENT_BITS
-# for a model whose fixed16 files were not written with Lyra's.
+# docs/lyra.md says where Lyra's weights are. Results go to $EXP_DIR (default: egs/lyra/exp).
+# Set EXPONENT_BITS for a model whose fixed16 files were not written with Lyra's.
 # The first run installs thconv in the checkout's .venv. To use another one, set THCONV to its path.
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
-dir=${DIR:-$here/exp}
+dir=${EXP_DIR:-$here/exp}
 model=${1:-$dir/random}
 wavs=("${@:2}")
 

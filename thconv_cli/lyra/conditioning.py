@@ -54,7 +54,7 @@ class ConditioningStream:
             )
         if self._fixed and math.isnan(feats.item(feats.argmax())):  # the quickest search for a NaN
             raise ThconvError("the features hold a NaN, which fixed16 has no value for")
-        return feats
+        return feats if feats.flags.aligned else feats.copy()
 
 
 class Conditioning:

@@ -23,6 +23,7 @@ class PackedLayer(NamedTuple):
     input_quads: int
     output_quads: int
     shift: int
+    scale: float
     low: float
     high: float
     skip_scale: float
@@ -85,6 +86,7 @@ def pack_layer(layer: Layer, output_scale: float = 1.0) -> PackedLayer:
         input_quads,
         output_quads,
         layer.shift,
+        2.0**-layer.shift,
         layer.low,
         layer.high,
         layer.skip_scale,

@@ -102,6 +102,9 @@ class ConditioningWeights:
         if odd := sorted(set(names) ^ set(layers)):
             fault = "is missing" if odd[0] in names else "is unknown"
             raise ThconvError(f"layer {odd[0]} {fault}: a stack has {', '.join(names)}")
+        for name, arrays in layers.items():
+            if len(arrays) not in (2, 3):
+                raise ThconvError(f"layer {name}: wanted (weights, bias) or (weights, bias, mask)")
         self.layers = {name: LayerWeights.from_arrays(name, *layers[name]) for name in names}
         self.num_cond_hiddens, columns = self.layers["conv1d"].weights.shape
         self.num_features = math.ceil(columns / LAYERS[0].taps)
@@ -117,6 +120,14 @@ class ConditioningWeights:
                     f"gives {self.num_features} features and {self.num_cond_hiddens} conditioning hiddens, "
                     f"and conv_cond {self.num_hiddens} hiddens"
                 )
+
+    def multiply_adds(self) -> dict[str, int]:
+        """What each layer costs for one frame, counting only the weights that its mask keeps."""
+        costs, vectors = {}, 1
+        for spec in LAYERS:
+            costs[spec.name] = vectors * self.layers[spec.name].num_kept
+            vectors *= spec.upsampling
+        return costs
 
     @classmethod
     def read(cls, folder: Folder, prefix: str = DEFAULT_PREFIX, *, fixed16: bool = False) -> Self:
@@ -208,7 +219,7 @@ def _check_prefix(folder: Folder, prefix: str) -> None:
     if not Path(folder).is_dir():
         raise ThconvError(f"{folder} is not a folder: wanted the one that holds Lyra's *.raw.gz files")
     prefixes = find_prefixes(folder)
-    if prefixes and not any(path.name.startswith(f"{prefix}_conv") for path in Path(folder).iterdir()):
+    if prefixes and prefix not in prefixes:
         raise ThconvError(f"{folder} has no stack with the prefix {prefix}, only with {', '.join(prefixes)}")
 
 

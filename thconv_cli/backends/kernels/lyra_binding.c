@@ -1,13 +1,12 @@
-/* lyra_stack checks the layers once and keeps copies of them, so that a push has only its own arrays to check. */
+/* lyra_stack checks the layers once and keeps copies, so that lyra_push has only its own arrays to check. */
 #include "binding.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "lyra.h"
 
-enum { MAX_SIZE = 1 << 24 }; /* of any count that is multiplied by another, so that none overflows */
+enum { MAX_QUADS = 1 << 24 }; /* in a vector. With the other bounds below, it keeps every size in range */
 
 static const char CAPSULE[] = "thconv.lyra_stack";
 
@@ -71,21 +70,20 @@ static bool read_layer(PyObject *fields, struct lyra_layer *layer)
     int arithmetic, skip, relu;
     PyObject *row_starts, *columns, *blocks, *bias;
     if (!require(PyTuple_Check(fields), "a layer must be a tuple") ||
-        !PyArg_ParseTuple(fields, "iiiippiiiffffOOOO", &arithmetic, &layer->taps, &layer->dilation,
+        !PyArg_ParseTuple(fields, "iiiippiiifffffOOOO", &arithmetic, &layer->taps, &layer->dilation,
                           &layer->upsampling, &skip, &relu, &layer->input_quads, &layer->output_quads,
-                          &layer->shift, &layer->low, &layer->high, &layer->skip_scale, &layer->output_scale,
-                          &row_starts, &columns, &blocks, &bias))
+                          &layer->shift, &layer->scale, &layer->low, &layer->high, &layer->skip_scale,
+                          &layer->output_scale, &row_starts, &columns, &blocks, &bias))
         return false;
     layer->arithmetic = (enum lyra_arithmetic)arithmetic;
     layer->skip = skip;
     layer->relu = relu;
-    layer->scale = ldexpf(1, -layer->shift);
     return require(within(arithmetic, LYRA_FLOAT, LYRA_ORDERED), "unknown arithmetic") &&
            require(within(layer->taps, 1, 16) && within(layer->dilation, 1, 1024) &&
-                       within(layer->upsampling, 1, 16) && within(layer->input_quads, 1, MAX_SIZE) &&
-                       within(layer->output_quads, 1, MAX_SIZE),
+                       within(layer->upsampling, 1, 16) && within(layer->input_quads, 1, MAX_QUADS) &&
+                       within(layer->output_quads, 1, MAX_QUADS),
                    "a size of the layer is out of range") &&
-           require(within(layer->shift, arithmetic == LYRA_WRAP_TIES_UP ? 0 : -30, 30), "bad shift") &&
+           require(arithmetic != LYRA_WRAP_TIES_UP || within(layer->shift, 0, 31), "shift is out of range") &&
            require(!skip || (layer->taps > 1 && layer->upsampling == 1 &&
                              layer->input_quads == layer->output_quads),
                    "a skip needs several taps, and an output shaped like the input") &&
@@ -167,6 +165,7 @@ static int borrow_push(struct loans *loans, PyObject *arrays[], struct lyra_push
 {
     const struct lyra_stack *stack = push->stack;
     ptrdiff_t history, scratch, seconds = stack->num_layers;
+    ptrdiff_t output_dim = stack->layers[stack->num_layers - 1].output_quads * QUAD;
     bool ok = borrow_matrix(loans, arrays[0], "feats", READ, &push->feats) &&
               borrow_matrix(loans, arrays[1], "output", WRITE, &push->output) &&
               (push->history = borrow_array(loans, arrays[2], "history", WRITE, 'f', &history)) &&
@@ -174,8 +173,8 @@ static int borrow_push(struct loans *loans, PyObject *arrays[], struct lyra_push
               (arrays[4] == Py_None ||
                (push->seconds = borrow_array(loans, arrays[4], "seconds", WRITE, 'f', &seconds))) &&
               require(push->feats.cols == stack->num_features, "feats has the wrong width") &&
-              require(push->output.cols == (ptrdiff_t)stack->layers[stack->num_layers - 1].output_quads * QUAD &&
-                          push->output.rows == push->feats.rows * stack->vectors_per_frame,
+              require(push->output.cols == output_dim && push->output.rows % stack->vectors_per_frame == 0 &&
+                          push->output.rows / stack->vectors_per_frame == push->feats.rows,
                       "output has the wrong shape") &&
               require(history == stack->history_floats, "history has the wrong length") &&
               require(seconds == stack->num_layers, "seconds has the wrong length") &&
