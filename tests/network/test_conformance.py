@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from thconv_cli.formats.tables import read_table
+from thconv_cli import read_network
+
+from .helpers import assert_close, assert_same_table, entries
 
 FOLDER = Path(__file__).resolve().parents[3] / "shared/conformance/networks"
 CASES = [
@@ -17,20 +19,41 @@ CASES = [
 COMMANDS = {"nnet3-compute": ("compute", "matrix"), "nnet3-xvector-compute": ("compute-xvector", "vector")}
 
 
-@pytest.mark.parametrize("backend", ["native", "numpy"])
+def test_all_cases_are_found(shared):
+    assert len(CASES) == 41
+
+
+@pytest.mark.parametrize("choice", ["--backend=native", "--algorithm=winograd", "--backend=numpy"])
 @pytest.mark.parametrize(("folder", "case"), CASES)
-def test_case(thconv, monkeypatch, tmp_path, folder, case, backend):
+def test_case(thconv, monkeypatch, tmp_path, folder, case, choice):
     monkeypatch.chdir(folder)
     command, kind = COMMANDS[case["program"]]
-    thconv(
-        command,
-        f"--backend={backend}",
-        *case["args"],
-        case["model"],
-        f"ark:{case['feats']}",
-        f"ark:{tmp_path}/o",
-    )
-    with read_table(f"ark:{tmp_path}/o", kind) as a, read_table(f"ark:{case['expected']}", kind) as b:
-        for (k, x), (l, y) in zip(a, b, strict=True):
-            assert k == l and x.shape == y.shape
-            assert np.abs(x - y).max() <= 1e-3 * np.abs(y).max()
+    thconv(command, choice, *case["args"], case["model"], f"ark:{case['feats']}", f"ark:{tmp_path}/out")
+    assert_same_table(tmp_path / "out", case["expected"], kind)
+
+
+@pytest.mark.parametrize("folder", sorted({case.values[0] for case in CASES}), ids=lambda folder: folder.name)
+def test_a_frame_at_a_time_gives_the_whole(folder, rng):
+    network = read_network(next(folder.glob("final.*")), 3)
+    feats = entries(folder / "feats.ark")[0][1][:100]
+    ivector = rng.standard_normal(network.ivector_dim) if network.ivector_dim else None
+    stream = network.stream(ivector)
+    rows = [stream.push(frame[None]) for frame in feats]
+    assert_close(np.concatenate([*rows, stream.finish()]), network.compute(feats, ivector))
+
+
+def test_a_hidden_node_as_the_output(thconv, shared, tmp_path, monkeypatch):
+    monkeypatch.chdir(FOLDER / "voxceleb_xvector")
+    thconv("compute-xvector", "--output-node=tdnn6.affine", "final.raw", "ark:feats.ark", f"ark:{tmp_path}/out")
+    assert_same_table(tmp_path / "out", "expected_embedding_defaults.ark", "vector")
+
+
+def test_a_recipe_network_is_all_convolutions_after_its_inputs(shared):
+    network = read_network(FOLDER / "librispeech_cnn_tdnn/final.mdl", 3)
+    names = list(network.optimised)
+    layers = names[names.index("cnn1.conv") : -1]
+    assert set(layers) <= set(network.program.kernels) and not any("xent" in name for name in names)
+    assert network.optimised["tdnnf9.affine"].fused[:2] == ("tdnnf9.relu", "tdnnf9.batchnorm")
+    assert len(network.optimised["tdnnf9.affine"].edges) == 2  # the second is the residual
+    steps = {name: grid.step for name, grid in network.schedule.grids.items()}
+    assert (steps["ivector-linear"], steps["cnn5.conv"], steps["cnn6.conv"], steps["output.affine"]) == (0, 1, 3, 3)

@@ -130,7 +130,7 @@ def evaluate(program: Program, chunks: Iterable[Chunk], result: np.ndarray) -> N
     """Fill `result` with the chunks' output rows, in order. Neighbours of one shape run side by side."""
     row = 0
     for (window, outputs, _), alike in groupby(chunks, attrgetter("window", "outputs", "varying")):
-        most_images = -(-program.block_frames // len(window))
+        most_images = program.block_frames // len(window) or 1
         while batch := list(islice(alike, most_images)):
             rows = result[row : row + len(batch) * len(outputs)]
             _evaluate_side_by_side(program, batch, rows.reshape(len(batch), len(outputs), -1))

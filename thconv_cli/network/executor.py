@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 
@@ -14,8 +15,10 @@ from .schedule import Schedule
 from .tape import Tap, Tape
 from .times import FAR, FOREVER, Edge, clip
 
-_BLOCK_VALUES = 1 << 20
-_BLOCK_FRAMES = 512, 8192
+# A block of frames gives the widest node about this many values, so that narrow networks make few calls.
+# Wide ones stream their weights once a block: under 768 frames that measured slower, and over it no faster.
+_BLOCK_VALUES = 1 << 19
+_BLOCK_FRAMES = 768, 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +143,7 @@ class Run:
     def push_in_blocks(self, frames: np.ndarray) -> Iterator[np.ndarray]:
         """`push` from and to the host, in even blocks, so that memory does not grow with the frames."""
         backend = self.program.backend
-        num_blocks = max(1, round(len(frames) * frames.shape[1] / self.program.block_frames))
+        num_blocks = ceil(len(frames) * frames.shape[1] / self.program.block_frames) or 1
         for block in np.array_split(frames, num_blocks):
             yield backend.download(self.push(backend.upload(block)))
 

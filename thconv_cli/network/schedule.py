@@ -9,7 +9,7 @@ from .graph import INPUT, IVECTOR, OUTPUT, Graph, constant_nodes
 from .times import ALWAYS, FOREVER, NEVER, Grid, clip, hull
 
 _TIME_ZERO = range(1)  # where the i-vector is given, and where constant nodes are computed
-_FRAMES_WORTH_A_COPY = 16  # reading a node past its ends copies it, which must save this many frames
+_FRAMES_WORTH_A_COPY = 24  # reading a node past its ends copies it, which must save this many frames
 
 
 class Work(NamedTuple):

@@ -114,9 +114,10 @@ class Edge:
         return range(start, self._first_anchored_from(source[-1] + 1 - latest))
 
     def varying(self, source: range) -> range:
-        """The span outside which outputs repeat its first or last, if `source` is such a span of the source."""
+        """The span outside which the output stays the same, given that span of the source."""
+        first = self.ready_before(source[0] + 1) - 1
         last = self._first_anchored_from(source[-1] - self.window.offsets[0])
-        return range(self.ready_before(source[0] + 1) - 1, last + 1)
+        return range(first, max(first, last) + 1)
 
     def _anchor(self, t: int) -> int:
         """The source's time that the offsets count from."""
