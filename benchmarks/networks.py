@@ -133,7 +133,10 @@ def compare(bench: Bench, chunk_sizes: list[int], repeats: int) -> None:
     pairs = {
         f"Kaldi's best chunk size ({chunk})": (Job("kaldi", chunk=chunk), Job("thconv")),
         "Default options": (Job("kaldi"), Job("thconv")),
-        f"Two threads each, chunks of {chunk}": (Job("kaldi", chunk=chunk, threads=2), Job("thconv", threads=2)),
+        f"Two threads each, chunks of {chunk}": (
+            Job("kaldi", chunk=chunk, threads=2),
+            Job("thconv", threads=2),
+        ),
         "Start, load and one short utterance": (Job("kaldi", "short"), Job("thconv", "short")),
     }
     if bench.network.ivector_dim:
@@ -144,9 +147,15 @@ def compare(bench: Bench, chunk_sizes: list[int], repeats: int) -> None:
     for name, pair in pairs.items():
         theirs, ours = (costs[job] for job in pair)
         seconds = f"{theirs.seconds:.2f}", f"{ours.seconds:.2f}", f"{theirs.seconds / ours.seconds:.2f}"
-        memory = f"{theirs.megabytes:.0f}", f"{ours.megabytes:.0f}", f"{ours.megabytes / theirs.megabytes:.2f}"
+        memory = (
+            f"{theirs.megabytes:.0f}",
+            f"{ours.megabytes:.0f}",
+            f"{ours.megabytes / theirs.megabytes:.2f}",
+        )
         rows.append((name, *seconds, *memory))
-    print_table(("Run", "Kaldi s", "thconv s", "Times as fast", "Kaldi MB", "thconv MB", "Memory ratio"), rows)
+    print_table(
+        ("Run", "Kaldi s", "thconv s", "Times as fast", "Kaldi MB", "thconv MB", "Memory ratio"), rows
+    )
 
 
 def other_figures(bench: Bench) -> None:
@@ -169,7 +178,9 @@ def other_figures(bench: Bench) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("models", nargs="+", metavar="MODEL")
     parser.add_argument("--minutes", type=float, default=2)
     parser.add_argument("--repeats", type=int, default=3)

@@ -12,7 +12,15 @@ import pytest
 
 from thconv_cli import ThconvError, read_network, read_object
 
-from .helpers import SMALL_MODEL, as_acoustic_model, assert_close, assert_same_table, entries, save, small_output
+from .helpers import (
+    SMALL_MODEL,
+    as_acoustic_model,
+    assert_close,
+    assert_same_table,
+    entries,
+    save,
+    small_output,
+)
 
 IVECTORS = "--ivectors=ark:ivectors"
 FILES = ("final.raw", "ark:feats", "ark:out")
@@ -25,7 +33,7 @@ component name=tdnn type=AffineComponent input-dim=4 output-dim=3
 component-node name=tdnn component=tdnn input=Append(Offset(input, -2), Offset(input, 3))
 component name=sums type=StatisticsExtractionComponent input-dim=3 input-period=2 output-period=2
 component-node name=sums component=sums input=tdnn
-component name=pool type=StatisticsPoolingComponent input-dim=7 input-period=2 right-context=40 output-stddevs=true
+component name=pool type=StatisticsPoolingComponent input-dim=7 input-period=2 left-context=0 right-context=40
 component-node name=pool component=pool input=sums
 output-node name=output input=Round(pool, 2)
 """
@@ -91,7 +99,9 @@ def test_faults_in_options(thconv, small, options, message):
 
 def test_features_of_the_wrong_dimension(thconv, small):
     save("feats", {"a": np.ones((5, 43))})
-    assert re.search("a in .*43 columns, but the model takes 2", thconv("compute", IVECTORS, *FILES, status=1).error)
+    assert re.search(
+        "a in .*43 columns, but the model takes 2", thconv("compute", IVECTORS, *FILES, status=1).error
+    )
 
 
 def test_an_unwanted_ivector(thconv, small):
@@ -118,7 +128,7 @@ def test_an_unwanted_ivector(thconv, small):
         ("Sum(relu,", "Sum(Offset(relu),", r"expected ',' in Offset, found '\)'"),
         ("Sum(relu,", "Sum(" * 300 + "relu,", "limit of 200 levels"),
         ("Sum(relu,", "Sum(nowhere,", "reads nowhere, but there is no such node"),
-        ("component=relu", "component=nowhere", "component nowhere, which is absent"),
+        ("component=relu", "component=nowhere", "absent component nowhere"),
         ("name=relu", "name=tdnn", "two nodes called tdnn"),
         ("dim=2", "dim=two", "must be a whole number"),
         ("ivector", "speaker", "only the inputs 'input' and 'ivector'"),
@@ -135,7 +145,7 @@ def test_a_model_cut_anywhere_is_refused(workdir):
     whole = as_acoustic_model(SMALL_MODEL, "0.25").rstrip()
     for length in range(len(whole)):
         Path("cut.mdl").write_text(whole[:length])
-        with pytest.raises(ThconvError, match=r"^cut\.mdl.*the input ends"):
+        with pytest.raises(ThconvError, match=r"^cut\.mdl.*is truncated"):
             read_network("cut.mdl")
 
 
@@ -143,7 +153,7 @@ def test_a_binary_model_cut_anywhere_is_refused(kaldi, workdir):
     whole = kaldi("nnet3-copy", "-", "-", stdin=SMALL_MODEL.replace(">\n", "> \n").encode()).rstrip()
     for length in range(2, len(whole)):
         Path("cut.raw").write_bytes(whole[:length])
-        with pytest.raises(ThconvError, match=r"^cut\.raw.*the input ends"):
+        with pytest.raises(ThconvError, match=r"^cut\.raw.*is truncated"):
             read_network("cut.raw")
 
 
@@ -191,7 +201,10 @@ def test_xvector_faults(thconv, small):
     assert "needs i-vectors" in thconv("compute-xvector", *FILES, status=1).error
     Path("final.raw").write_text(NO_IVECTOR_MODEL)
     assert "cannot compute its output at t=0" in thconv("compute-xvector", *FILES, status=1).error
-    assert "drop every chunk" in thconv("compute-xvector", "--pad-input=false", "--chunk-size=9", *FILES, status=1).error
+    assert (
+        "drop every chunk"
+        in thconv("compute-xvector", "--pad-input=false", "--chunk-size=9", *FILES, status=1).error
+    )
 
 
 def test_a_copied_layer_runs_on_its_own(thconv, small):

@@ -57,7 +57,8 @@ COMPONENTS = [
     f"RestrictedAttention {ATTENTION} num-left-inputs-required=0 output-context=false key-scale=0.9",
 ]
 TRAINED = {  # values that nnet3-init leaves neutral or empty
-    r"<Count> 0 <StatsMean>.*?\]\s*<StatsVar>.*?\]": "<Count> 7 <StatsMean> [ 1 -2 0 3 ] <StatsVar> [ 2 0 0.5 9 ]",
+    r"<Count> 0 <StatsMean>.*?\]": "<Count> 7 <StatsMean> [ 1 -2 0 3 ]",
+    r"<StatsVar>.*?\]": "<StatsVar> [ 2 0 0.5 9 ]",
     r"<Scales>  \[ 1 1 1 1 \]\s*<Offsets>.*?\]": "<Scales> [ 2 -3 0 -1e-6 ] <Offsets> [ 1 2 0 0 ]",
 }
 
@@ -97,9 +98,12 @@ def test_component_matches_kaldi(kaldi, thconv, workdir, rng, component):
     for model in ("text.raw", "binary.raw"):
         thconv("compute", "--frames-per-chunk=16", model, feats, "ark:ours")
         assert_same_table("ours", "theirs", tolerance=1e-5)
-        for (_, ours), (_, theirs) in zip(entries("ours"), entries("theirs"), strict=True):
-            assert_close(ours[:, 2], theirs[:, 2])  # ScaleAndOffset's scale of 0 shows only by itself
-    assert f"num-parameters: {read_network('text.raw').nnet.num_parameters}\n" in kaldi("nnet3-info", "text.raw").decode()
+        for ours, theirs in zip(entries("ours")[0][1].T, entries("theirs")[0][1].T, strict=True):
+            assert_close(ours, theirs)  # each column too, as some are far smaller than others
+    assert (
+        f"num-parameters: {read_network('text.raw').nnet.num_parameters}\n"
+        in kaldi("nnet3-info", "text.raw").decode()
+    )
 
 
 @pytest.mark.parametrize("component", COMPONENTS[:8], ids=lambda component: component.split()[0])
@@ -112,13 +116,19 @@ def test_a_copied_component_is_kaldis_bytes(kaldi, thconv, workdir, rng, compone
 
 
 def one_component(component, binary=False):
-    nodes = b"input-node name=input dim=2\ncomponent-node name=c component=c input=input\noutput-node name=output input=c"
+    nodes = b"""input-node name=input dim=2
+component-node name=c component=c input=input
+output-node name=output input=c"""
     count = struct.pack("<bi", 4, 1) if binary else b"1 "
-    return b"\0B" * binary + b"<Nnet3> \n%s\n\n<NumComponents> %s<ComponentName> c %s </Nnet3> " % (nodes, count, component)
+    return b"\0B" * binary + b"<Nnet3> \n%s\n\n<NumComponents> %s<ComponentName> c %s </Nnet3> " % (
+        nodes,
+        count,
+        component,
+    )
 
 
 OLD_FORMS = {
-    b"<NaturalGradientAffineComponent> <LearningRate> 0.1 <LinearParams> [\n 1 2\n 0 1 ] <BiasParams> [ 1 0 ] "
+    b"<NaturalGradientAffineComponent> <LearningRate> 1 <LinearParams> [\n 1 2\n 0 1 ] <BiasParams> [ 1 0 ] "
     b"<RankIn> 1 <RankOut> 1 <UpdatePeriod> 4 <NumSamplesHistory> 2000 <Alpha> 4 <MaxChangePerSample> 0.075 "
     b"<IsGradient> F <UpdateCount> 9 <ActiveScalingCount> 0 <MaxChangeScaleStats> 9 "
     b"<NaturalGradientAffineComponent>": [12, 4],
@@ -151,7 +161,9 @@ def test_an_old_column_map_of_floats(workdir):
 
 
 def test_batch_norm_without_statistics_warns(workdir, caplog):
-    fields = b"<Dim> 2 <BlockDim> 2 <Epsilon> 3 <TargetRms> 1 <TestMode> F <Count> 0 <StatsMean> [ 0 0 ] <StatsVar> [ 0 0 ]"
-    (workdir / "new.raw").write_bytes(one_component(b"<BatchNormComponent> %s </BatchNormComponent>" % fields))
+    fields = b"<Dim> 2 <BlockDim> 1 <Epsilon> 3 <TargetRms> 1 <Count> 0 <StatsMean> [ 0 ] <StatsVar> [ 0 ]"
+    (workdir / "new.raw").write_bytes(
+        one_component(b"<BatchNormComponent> %s </BatchNormComponent>" % fields)
+    )
     assert read_network("new.raw").compute([[3, 4]]).tolist() == [[1.5, 2]]
     assert "no statistics" in caplog.text

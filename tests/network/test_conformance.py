@@ -38,13 +38,15 @@ def test_a_frame_at_a_time_gives_the_whole(folder, rng):
     feats = entries(folder / "feats.ark")[0][1][:100]
     ivector = rng.standard_normal(network.ivector_dim) if network.ivector_dim else None
     stream = network.stream(ivector)
-    rows = [stream.push(frame[None]) for frame in feats]
+    rows = [stream.push(frame) for frame in feats]
     assert_close(np.concatenate([*rows, stream.finish()]), network.compute(feats, ivector))
 
 
 def test_a_hidden_node_as_the_output(thconv, shared, tmp_path, monkeypatch):
     monkeypatch.chdir(FOLDER / "voxceleb_xvector")
-    thconv("compute-xvector", "--output-node=tdnn6.affine", "final.raw", "ark:feats.ark", f"ark:{tmp_path}/out")
+    thconv(
+        "compute-xvector", "--output-node=tdnn6.affine", "final.raw", "ark:feats.ark", f"ark:{tmp_path}/out"
+    )
     assert_same_table(tmp_path / "out", "expected_embedding_defaults.ark", "vector")
 
 
@@ -56,4 +58,9 @@ def test_a_recipe_network_is_all_convolutions_after_its_inputs(shared):
     assert network.optimised["tdnnf9.affine"].fused[:2] == ("tdnnf9.relu", "tdnnf9.batchnorm")
     assert len(network.optimised["tdnnf9.affine"].edges) == 2  # the second is the residual
     steps = {name: grid.step for name, grid in network.schedule.grids.items()}
-    assert (steps["ivector-linear"], steps["cnn5.conv"], steps["cnn6.conv"], steps["output.affine"]) == (0, 1, 3, 3)
+    assert (steps["ivector-linear"], steps["cnn5.conv"], steps["cnn6.conv"], steps["output.affine"]) == (
+        0,
+        1,
+        3,
+        3,
+    )

@@ -41,7 +41,13 @@ class Case:
             ivectors=twin.random.standard_normal((num_frames // PERIOD + 1, twin.ivector_dim), np.float32),
             online=twin.ivector_dim > 0 and twin.chance(0.4),
             step=pick(1, 1, 2, 3, 3, 4, 10),
-            options=ChunkOptions(pick(1, 5, 12, 50), pick(0, 0, 2, 40), pick(0, 0, 3, 40), pick(-1, -1, 0, 5), pick(-1, -1, 0, 4)),
+            options=ChunkOptions(
+                pick(1, 5, 12, 50),
+                pick(0, 0, 2, 40),
+                pick(0, 0, 3, 40),
+                pick(-1, -1, 0, 5),
+                pick(-1, -1, 0, 4),
+            ),
         )
 
     @property

@@ -43,7 +43,9 @@ def test_nothing_is_computed_twice(tmp_path, seed):
     def counted(name, function):
         return lambda times, taps: computed[name].extend(times) or function(times, taps)
 
-    program = replace(network.program, functions={n: counted(n, f) for n, f in network.program.functions.items()})
+    program = replace(
+        network.program, functions={n: counted(n, f) for n, f in network.program.functions.items()}
+    )
     stream = Stream(lambda num_frames: program, ivector)
     for size in (1, 1, 5, 2, 30, 1, 41):
         stream.push(np.ones((size, network.input_dim)))
@@ -105,21 +107,32 @@ def test_a_bad_piece_leaves_the_stream_usable(small):
     stream = read_network("final.raw").stream([0])
     with pytest.raises(ThconvError, match="3 columns, but the model takes 2"):
         stream.push(np.ones((4, 3)))
-    assert_close(np.concatenate([stream.push(small["b"]), stream.finish()]), small_output(small["b"], 0), 1e-6)
+    assert_close(
+        np.concatenate([stream.push(small["b"]), stream.finish()]), small_output(small["b"], 0), 1e-6
+    )
 
 
 def test_command_joins_to_the_whole(thconv, small):
     a, b = small.values()
     save("pieces", [("a", a[:1]), ("a", a[:0]), ("a", a[1:8]), ("a", a[8:]), ("b", b)])
     thconv("compute", "--streaming", "--ivectors=ark:ivectors", "final.raw", "ark:pieces", "ark:out")
-    assert [(key, len(rows)) for key, rows in entries("out")] == [("a", 6), ("a", 12), ("a", 2), ("b", 5), ("b", 2)]
+    assert [(key, len(rows)) for key, rows in entries("out")] == [
+        ("a", 6),
+        ("a", 12),
+        ("a", 2),
+        ("b", 5),
+        ("b", 2),
+    ]
     rows = np.concatenate([rows for _, rows in entries("out")])
     assert_close(rows, np.concatenate([small_output(a, 10), small_output(b, -10)]), 1e-6)
 
 
 def test_command_answers_before_its_input_ends(program, small):
     command = [*program, "compute", "--streaming", "--ivectors=ark:ivectors", "final.raw", "ark:-", "ark:-"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process, ThreadPoolExecutor() as pool:
+    with (
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process,
+        ThreadPoolExecutor() as pool,
+    ):
         answers = archive_entries(Reader(process.stdout, "stdout", detect=False), "matrix")
         try:
             for text, num_rows in ((b"a [\n 1 2\n 3 4\n 5 6 ]\n", 1), (b"b [ ]\n", 2)):
@@ -132,7 +145,9 @@ def test_command_answers_before_its_input_ends(program, small):
     assert process.returncode == 0
 
 
-@pytest.mark.parametrize("option", ["--frames-per-chunk=50", "--extra-left-context=2", "--online-ivectors=ark:feats"])
+@pytest.mark.parametrize(
+    "option", ["--frames-per-chunk=50", "--extra-left-context=2", "--online-ivectors=ark:feats"]
+)
 def test_command_refuses_chunk_options(thconv, small, option):
     result = thconv("compute", "--streaming", option, "final.raw", "ark:feats", "ark:out", status=1)
     assert f"cannot use {option.partition('=')[0]}" in result.error

@@ -89,7 +89,9 @@ class RandomNetwork:
         return (self.random.standard_normal(shape) / np.sqrt(shape[-1])).astype(np.float32).astype(float)
 
     def time_offsets(self):
-        return self.pick((0,), (-1, 0, 1), (-3, 0, 3), (-1, 0), (0, 3), (-2, 0, 1), (2,), (-4, -2), (-9, 0, 9))
+        return self.pick(
+            (0,), (-1, 0, 1), (-3, 0, 3), (-1, 0), (0, 3), (-2, 0, 1), (2,), (-4, -2), (-9, 0, 9)
+        )
 
     def node(self, kind, fields, x, dim, at):
         name = f"n{len(self.components)}.{kind}"
@@ -109,7 +111,9 @@ class RandomNetwork:
     def activated(self, x):
         """What recipes put after a layer, in any order."""
         for _ in range(self.pick(0, 1, 2, 3)):
-            x = self.pick(self.relu, self.relu, self.batch_norm, self.batch_norm, self.dropout, self.affine)(x)
+            x = self.pick(self.relu, self.relu, self.batch_norm, self.batch_norm, self.dropout, self.affine)(
+                x
+            )
         return x
 
     def relu(self, x):
@@ -117,7 +121,9 @@ class RandomNetwork:
 
     def dropout(self, x):
         share = self.pick(0, 0.25)
-        return self.per_frame("Dropout", f"<Dim> {x.dim} <DropoutProportion> {share}", x, lambda v: v * (1 - share))
+        return self.per_frame(
+            "Dropout", f"<Dim> {x.dim} <DropoutProportion> {share}", x, lambda v: v * (1 - share)
+        )
 
     def divisor(self, dim):
         return self.pick(*(size for size in range(1, dim + 1) if dim % size == 0))
@@ -130,7 +136,10 @@ class RandomNetwork:
             f"<StatsMean> {text_of(mean)} <StatsVar> {text_of(variance)}"
         )
         return self.per_frame(
-            "BatchNorm", fields, x, lambda v: ((v.reshape(-1, block) - mean) * 0.75 / np.sqrt(variance + 0.125)).ravel()
+            "BatchNorm",
+            fields,
+            x,
+            lambda v: ((v.reshape(-1, block) - mean) * 0.75 / np.sqrt(variance + 0.125)).ravel(),
         )
 
     def frame_map(self, x):
@@ -144,7 +153,12 @@ class RandomNetwork:
             ("Tanh", f"<Dim> {x.dim} {NO_STATS}", np.tanh, x.dim),
             ("LogSoftmax", f"<Dim> {x.dim} {NO_STATS}", lambda v: np.log(softmax(v)), x.dim),
             ("Permute", f"<ColumnMap> {text_of(columns)}", lambda v: v[columns], x.dim),
-            ("SumBlock", f"<InputDim> {x.dim} <OutputDim> {block} <Scale> 0.5", lambda v: v.reshape(-1, block).sum(0) / 2, block),
+            (
+                "SumBlock",
+                f"<InputDim> {x.dim} <OutputDim> {block} <Scale> 0.5",
+                lambda v: v.reshape(-1, block).sum(0) / 2,
+                block,
+            ),
             ("Normalize", "<InputDim> 6 <TargetRms> 2 <AddLogStddev> T", normalize, 7),
         )
         return self.per_frame(kind, fields, self.affine(x, 6) if kind == "Normalize" else x, function, dim)
@@ -169,10 +183,11 @@ class RandomNetwork:
             return y.ravel()
 
         fields = (
-            f"{TRAINING} <Model> <ConvolutionModel> <NumFiltersIn> {filters_in} <NumFiltersOut> {filters_out} "
-            f"<HeightIn> {height_in} <HeightOut> {height_out} <HeightSubsampleOut> {stride} "
-            f"<Offsets> [ {' '.join(f'{t},{h}' for t, h in taps)} ] <RequiredTimeOffsets> {text_of(required)} "
-            f"</ConvolutionModel> <LinearParams> {text_of(w)} <BiasParams> {text_of(b)} <MaxMemoryMb> 200 "
+            f"{TRAINING} <Model> <ConvolutionModel> <NumFiltersIn> {filters_in} "
+            f"<NumFiltersOut> {filters_out} <HeightIn> {height_in} <HeightOut> {height_out} "
+            f"<HeightSubsampleOut> {stride} <Offsets> [ {' '.join(f'{t},{h}' for t, h in taps)} ] "
+            f"<RequiredTimeOffsets> {text_of(required)} </ConvolutionModel> "
+            f"<LinearParams> {text_of(w)} <BiasParams> {text_of(b)} <MaxMemoryMb> 200 "
             "<UseNaturalGradient> T <NumMinibatchesHistory> 4 <AlphaInOut> 4 4 <RankInOut> 1 1"
         )
         return self.activated(self.node("TimeHeightConvolution", fields, x, height_out * filters_out, at))
@@ -182,9 +197,9 @@ class RandomNetwork:
         w, b = self.normal(dim, len(times) * x.dim), self.pick(self.normal(dim), np.zeros(0))
         frames = append([offset(x, dt) for dt in times])
         fields = (
-            f"{TRAINING} <TimeOffsets> {text_of(times)} <LinearParams> {text_of(w)} <BiasParams> {text_of(b)} "
-            "<OrthonormalConstraint> 0 <UseNaturalGradient> T <NumSamplesHistory> 2000 <AlphaInOut> 4 4 "
-            "<RankInOut> 1 1"
+            f"{TRAINING} <TimeOffsets> {text_of(times)} <LinearParams> {text_of(w)} "
+            f"<BiasParams> {text_of(b)} <OrthonormalConstraint> 0 <UseNaturalGradient> T "
+            "<NumSamplesHistory> 2000 <AlphaInOut> 4 4 <RankInOut> 1 1"
         )
 
         def at(given, t):
@@ -212,7 +227,9 @@ class RandomNetwork:
 
     def dim_range(self, x):
         start, name = self.random.integers(x.dim), f"range{len(self.lines)}"
-        self.lines.append(f"dim-range-node name={name} input-node={x.text} dim-offset={start} dim={x.dim - start}")
+        self.lines.append(
+            f"dim-range-node name={name} input-node={x.text} dim-offset={start} dim={x.dim - start}"
+        )
         part = Signal(name, x.dim - start, lambda given, t: strict(lambda v: v[start:], x.at(given, t)))
         return self.tdnn(part)
 
@@ -227,7 +244,9 @@ class RandomNetwork:
     def if_defined(self, x):
         far, zero = offset(x, self.pick(-6, 2, 7)), np.zeros(x.dim)
         optional = Signal(f"IfDefined({far.text})", x.dim, lambda given, t: or_else(far.at(given, t), zero))
-        return self.affine(append([x, optional, Signal("Const(0.5, 2)", 2, lambda given, t: np.full(2, 0.5))]))
+        return self.affine(
+            append([x, optional, Signal("Const(0.5, 2)", 2, lambda given, t: np.full(2, 0.5))])
+        )
 
     def with_ivector(self, x):
         def at_time_zero(v):
@@ -258,9 +277,9 @@ class RandomNetwork:
 
         fields = (
             f"<NumHeads> {heads} <KeyDim> 2 <ValueDim> 3 <NumLeftInputs> {left} <NumRightInputs> {right} "
-            f"<TimeStride> {stride} <NumLeftInputsRequired> {needed_left} <NumRightInputsRequired> {needed_right} "
-            f"<OutputContext> {'FT'[with_context]} <KeyScale> 0.5 <StatsCount> 0 <EntropyStats> [ ] "
-            "<PosteriorStats> [ ]"
+            f"<TimeStride> {stride} <NumLeftInputsRequired> {needed_left} "
+            f"<NumRightInputsRequired> {needed_right} <OutputContext> {'FT'[with_context]} "
+            "<KeyScale> 0.5 <StatsCount> 0 <EntropyStats> [ ] <PosteriorStats> [ ]"
         )
         return self.node("RestrictedAttention", fields, x, heads * (3 + with_context * len(places)), at)
 

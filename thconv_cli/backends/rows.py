@@ -9,7 +9,7 @@ Array: TypeAlias = Any  # float32 on the backend's device: a NumPy array or a to
 
 
 class RowOperations:
-    """Defaults for a backend whose arrays are NumPy's. Each returns a new array, with adjacent columns.
+    """Defaults for a backend whose arrays are NumPy's. None changes its arguments.
 
     Beyond these, callers use only what NumPy and torch share: arithmetic operators, slices with positive
     steps, `shape`, `reshape`, `swapaxes` and `sum(axis)`.
@@ -17,6 +17,10 @@ class RowOperations:
 
     def zeros(self, shape: tuple[int, ...]) -> Array:
         return np.zeros(shape, np.float32)
+
+    def contiguous(self, x: Array) -> Array:
+        """`x` itself if it has no gaps."""
+        return np.ascontiguousarray(x)
 
     def concat(self, arrays: Sequence[Array], axis: int) -> Array:
         return np.ascontiguousarray(np.concatenate(arrays, axis))

@@ -29,7 +29,7 @@ from .nnet3_options import ignored_compiler_options, output_node_option
 _NOT_FOR_STREAMING = (*(field.name for field in fields(ChunkOptions)), "online_ivectors")
 
 
-def _frames_option(name: str, default: int, least: int, most: int | None, help: str) -> Decorator:
+def _frames_option(name: str, default: int, least: int | None, most: int | None, help: str) -> Decorator:
     return click.option(name, type=click.IntRange(least, most), default=default, metavar="N", help=help)
 
 
@@ -46,10 +46,10 @@ def _frames_option(name: str, default: int, least: int, most: int | None, help: 
 @_frames_option("--extra-left-context", 0, 0, MAX_CONTEXT, "Frames before each chunk, beyond those required.")
 @_frames_option("--extra-right-context", 0, 0, MAX_CONTEXT, "Likewise after each chunk.")
 @_frames_option(
-    "--extra-left-context-initial", -1, -1, MAX_CONTEXT, "If not -1, the value for the first chunk."
+    "--extra-left-context-initial", -1, None, MAX_CONTEXT, "If 0 or more, the value for the first chunk."
 )
 @_frames_option(
-    "--extra-right-context-final", -1, -1, MAX_CONTEXT, "If not -1, the value for the last chunk."
+    "--extra-right-context-final", -1, None, MAX_CONTEXT, "If 0 or more, the value for the last chunk."
 )
 @click.option("--ivectors", type=INPUT, metavar="RSPECIFIER", help="A vector for each utterance or speaker.")
 @click.option("--utt2spk", type=INPUT, metavar="RSPECIFIER", help="Look --ivectors up by speaker.")

@@ -92,9 +92,15 @@ def cut_utterance(
             -left - options.extra_left(is_first=start == 0),
             outputs[-1] + right + options.extra_right(is_last=start + size >= len(feats)) + 1,
         )
-        frames = feats.take(np.arange(window.start, window.stop) + start, axis=0, mode="clip")
+        frames = _frames_at(feats, start + window.start, start + window.stop)
         ivector = ivectors.at(start + outputs[-1] // 2) if isinstance(ivectors, OnlineIvectors) else ivectors
         yield Chunk(frames, window, outputs, ivector, varying)
+
+
+def _frames_at(feats: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """Frames before and after the features repeat their first and last."""
+    before, after = feats[:1].repeat(max(0, -start), 0), feats[-1:].repeat(max(0, stop - len(feats)), 0)
+    return np.concatenate([before, feats[max(0, start) : stop], after])
 
 
 def _chunks_are_invisible(schedule: Schedule, size: int, options: ChunkOptions) -> bool:
@@ -122,7 +128,7 @@ def compute_xvector(
 
 def _padded_chunk(piece: np.ndarray, min_size: int) -> Chunk:
     lacking = max(0, min_size - len(piece))
-    frames = np.pad(piece, ((lacking // 2, lacking - lacking // 2), (0, 0)), "edge")
+    frames = _frames_at(piece, -(lacking // 2), len(piece) + lacking - lacking // 2)
     return Chunk(frames, range(len(frames)), range(1))
 
 
@@ -142,7 +148,8 @@ def _evaluate_side_by_side(program: Program, batch: list[Chunk], result: np.ndar
     ivectors = [chunk.ivector for chunk in batch if chunk.ivector is not None]
     uploaded = program.backend.upload(np.stack(ivectors)) if ivectors else None
     run = Run(program, batch[0].window, batch[0].outputs, len(batch), uploaded, batch[0].varying)
+    frames = np.stack([chunk.frames for chunk in batch], 1) if len(batch) > 1 else batch[0].frames[:, None]
     done = 0
-    for output in run.push_in_blocks(np.stack([chunk.frames for chunk in batch], axis=1)):
+    for output in run.push_in_blocks(frames):
         result[:, done : done + len(output)] = output.swapaxes(0, 1)
         done += len(output)

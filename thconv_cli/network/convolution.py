@@ -75,6 +75,7 @@ class BoundConvolution:
     def __init__(self, op: Convolution, site: Site) -> None:
         offsets = op.model.all_time_offsets
         step_out = site.time_step or op.model.time_offsets_modulus or 1
+        self._backend = site.backend
         self._first_offset = offsets[0]
         self._step_in = gcd(step_out, op.model.time_offsets_modulus)
         self._block = step_out // self._step_in  # the input frames that the kernel views as one
@@ -97,7 +98,7 @@ class BoundConvolution:
         x = inputs[0].read(range(first, first + num_blocks * self._block * self._step_in, self._step_in))
         num_images = x.shape[1]
         if self._block > 1:
-            x = x.reshape(num_blocks, self._block, num_images, -1).swapaxes(1, 2)
+            x = self._backend.contiguous(x.reshape(num_blocks, self._block, num_images, -1).swapaxes(1, 2))
         residual = inputs[1].read(times).reshape(len(times) * num_images, -1) if len(inputs) > 1 else None
         y = self.kernel.forward(x.reshape(num_blocks * num_images, -1), num_images, residual=residual)
         return y.reshape(len(times), num_images, -1)

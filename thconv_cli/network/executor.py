@@ -87,7 +87,12 @@ class Run:
     """
 
     def __init__(
-        self, program: Program, window: range, outputs: range, num_images: int, ivectors: Array | None,
+        self,
+        program: Program,
+        window: range,
+        outputs: range,
+        num_images: int,
+        ivectors: Array | None,
         varying: range | None = None,
     ) -> None:
         self.program = program

@@ -22,9 +22,10 @@ from .times import Edge
 def lower(nnet: Nnet, output_node: str) -> Graph:
     """The graph of all that `output_node` reads. That may be any node, not only an output-node."""
     if output_node not in nnet.nodes:
+        outputs = ", ".join(sorted(nnet.names_of("output-node")))
         raise ThconvError(
-            f"there is no node called {output_node!r}{did_you_mean(output_node, nnet.nodes)}; the output "
-            f"nodes are {', '.join(nnet.names_of('output-node'))}, and any hidden node will do too"
+            f"there is no node called {output_node!r}. The output nodes are {outputs}, "
+            f"and any hidden node will do too{did_you_mean(output_node, nnet.nodes)}"
         )
     if INPUT not in nnet.names_of("input-node"):
         raise ThconvError(

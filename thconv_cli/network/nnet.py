@@ -49,33 +49,39 @@ class Nnet:
 
     @classmethod
     def read(cls, reader: Reader) -> "Nnet":
-        is_acoustic_model = reader.accept("<TransitionModel>")
-        if is_acoustic_model:
-            closing = b"</TransitionModel>"
-            if not reader.read_through(closing, _MAX_TRANSITION_MODEL_BYTES).endswith(closing):
-                raise reader.unexpected(closing.decode())
-        if not reader.accept("<Nnet3>"):
-            raise reader.unexpected("an nnet3 model, which starts with <Nnet3>")
-        nodes = _in_order(_read_nodes(reader), reader.name)
-        components = _read_components(reader)
-        reader.expect("</Nnet3>")
+        try:
+            is_acoustic_model = _skip_transition_model(reader)
+            if not reader.accept("<Nnet3>"):
+                raise reader.unexpected("an nnet3 model, which starts with <Nnet3>")
+            nodes = _in_order(_read_nodes(reader), reader.name)
+            components = _read_components(reader)
+            priors = _read_priors(reader) if is_acoustic_model else None
+        except ThconvError as error:
+            rest = reader.peek_word()
+            if reader.peek(len(rest) + 1) == rest:  # nothing is left, or only the start of a token
+                raise ThconvError(f"{error}; the model is truncated") from None
+            raise
         for name, node in nodes.items():
             if node.kind == "component-node" and node.component not in components:
-                raise ThconvError(
-                    f"{reader.name}: node {name} uses component {node.component}, which is absent"
-                )
-        return cls(reader.name, nodes, components, _read_priors(reader) if is_acoustic_model else None)
+                raise ThconvError(f"{reader.name}: node {name} uses the absent component {node.component}")
+        return cls(reader.name, nodes, components, priors)
+
+
+def _skip_transition_model(reader: Reader) -> bool:
+    """Whether there is one."""
+    if not reader.accept("<TransitionModel>"):
+        return False
+    closing = b"</TransitionModel>"
+    if not reader.read_through(closing, _MAX_TRANSITION_MODEL_BYTES).endswith(closing):
+        raise reader.unexpected(closing.decode())
+    return True
 
 
 def _read_nodes(reader: Reader) -> dict[str, NodeLine]:
     nodes = {}
     while not reader.accept("<NumComponents>"):
         line_number = reader.line_number
-        if reader.at_end():
-            raise reader.unexpected("a node line or <NumComponents>")
         text = reader.read_line().partition("#")[0]
-        if reader.at_end():
-            raise reader.unexpected("<NumComponents>")  # so the line itself may be cut
         if not text:
             continue
         try:
@@ -133,11 +139,10 @@ def _read_components(reader: Reader) -> dict[str, Component]:
         reader.context = f"component {name}"
         component_type = reader.read_token("the type of the component").strip("<>")
         if component_type not in COMPONENT_TYPES:
-            if reader.at_end():
-                raise reader.unexpected("the rest of the component")
             raise reader.error(f"its type, {component_type}, is not supported")
         components[name] = Component.read(reader, component_type)
         reader.context = ""
+    reader.expect("</Nnet3>")
     return components
 
 

@@ -32,11 +32,12 @@ class Stream:
         self._finished = False
 
     def push(self, frames: ArrayLike) -> np.ndarray:
-        """Take any number of frames, and return the output rows whose context is now complete."""
+        """Take one frame or a matrix of any number, and return the rows whose context is now complete."""
         self._check_open()
         frames = np.asarray(frames, np.float32)
         if frames.shape[:1] == (0,):
             return self._no_rows
+        frames = np.atleast_2d(frames)
         self._run.program.check_features(frames)
         self._run.program = self._program_for(len(frames))
         if not self._num_frames:
