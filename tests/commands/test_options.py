@@ -65,7 +65,7 @@ def test_usage_faults_exit_with_2(thconv, arguments, message):
 
 def test_config_files_come_before_the_command_line(thconv, matrix):
     Path("1.conf").write_bytes(b"\xef\xbb\xbf# scales\r\n\r\n\t--scales = 3  # why\r\n--binary")
-    Path("2.conf").write_text("--Binary=false\n")
+    Path("2.conf").write_text("--Binary='false'\n")
     configs = ["--config=1.conf", "--config=2.conf"]
     assert thconv("sum", *configs, matrix, "-").stdout == b" [\n  6 ]\n"
     assert thconv("sum", "--scales=5", *configs, matrix, "-").stdout == b" [\n  10 ]\n"

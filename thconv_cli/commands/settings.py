@@ -35,8 +35,7 @@ def read_settings(args: list[str]) -> list[Setting]:
         declare_input(name)
         with open_input(rxfilename) as stream:
             for number, line in numbered_lines(Source(stream, name.shown)):
-                argument = "=".join(part.strip() for part in line.split("=", 1))
-                settings.append(Setting(argument, f"{name.shown}, line {number}"))
+                settings.append(Setting(_as_argument(line), f"{name.shown}, line {number}"))
     return settings
 
 
@@ -46,6 +45,13 @@ def set_blas_threads(args: list[str]) -> None:
     usable = count.isdecimal() and len(count) < 10 and 1 <= int(count) <= MAX_THREADS
     if "numpy" not in sys.modules:
         os.environ.update(dict.fromkeys(_BLAS_VARIABLES, count if usable else "1"))
+
+
+def _as_argument(line: str) -> str:
+    """Without the spaces and quotes that a shell would have taken off."""
+    name, equals, value = (part.strip() for part in line.partition("="))
+    quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    return name + equals + (value[1:-1] if quoted else value)
 
 
 def _values_of(option: str, args: list[str]) -> Iterator[str]:

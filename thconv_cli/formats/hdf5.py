@@ -23,6 +23,7 @@ from .streams import staged
 
 ADDRESS = re.compile(r"(.+?\.(?:h5|hdf5)):(\S+)", re.ASCII)  # FILE.h5:key, in an scp line
 _ENCODED = "percent_encoded"
+_CACHE_BYTES = 1 << 18  # of metadata on disk; it takes 15 times that in memory, and would grow to 32 MB
 
 
 class Hdf5Reader:
@@ -101,11 +102,9 @@ def _add_dataset(file: Any, key: str, array: np.ndarray, compress: bool) -> None
 
 @contextmanager
 def open_hdf5_reader(path: str) -> Iterator[Hdf5Reader]:
-    import h5py
-
     note_use(_plain_file(parse_input(path)), writing=False)
     with _faults(f"cannot read {path} as HDF5"):
-        file = h5py.File(path, "r", locking=False)  # cluster file systems often have no locks
+        file = _open(path, "r", locking=False)  # cluster file systems often have no locks
     with file:
         yield Hdf5Reader(file, path)
 
@@ -117,8 +116,6 @@ def open_hdf5_writer(path: str, compress: bool) -> Iterator[Callable[[str, np.nd
     An unfinished HDF5 file cannot be opened, so this one gets its name only when it is complete.
     """
     from concurrent.futures import ThreadPoolExecutor
-
-    import h5py
 
     def call(place: str, function: Callable[..., Any], *args: Any) -> Any:
         # Off the main thread, so that Ctrl-C cannot make one of the storage's writes fail.
@@ -139,12 +136,23 @@ def open_hdf5_writer(path: str, compress: bool) -> Iterator[Callable[[str, np.nd
         with _faults(failure):
             storage = _Storage(temporary, "w+")
         with storage, ThreadPoolExecutor(1) as worker:
-            file = worker.submit(h5py.File, storage, "w", track_order=True).result()
+            file = worker.submit(_open, storage, "w", track_order=True).result()
             try:
                 yield store
                 call(failure, file.close)
             finally:
                 worker.submit(file.close)
+
+
+def _open(source: str | FileIO, mode: str, **options: Any) -> Any:
+    import h5py
+
+    file = h5py.File(source, mode, **options)
+    cache = file.id.get_mdc_config()
+    cache.set_initial_size = True
+    cache.min_size = cache.initial_size = cache.max_size = _CACHE_BYTES
+    file.id.set_mdc_config(cache)
+    return file
 
 
 def _plain_file(name: Name) -> Name:
