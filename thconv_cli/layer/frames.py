@@ -6,9 +6,10 @@ from math import gcd
 import numpy as np
 
 from ..errors import ThconvError
+from ..formats.limits import MAX_ELEMENTS, check_limit
 from ..plan.compile import run_stages
 from ..plan.io import ConvolutionComputationIo
-from ..plan.limits import DEFAULT_MAX_MEMORY_MB, MAX_ELEMENTS, check_limit
+from ..plan.limits import DEFAULT_MAX_MEMORY_MB
 from ..plan.model import ConvolutionModel
 from .rows import GridRows
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..errors import ThconvError
+from ..formats.limits import MAX_ELEMENTS, check_limit
 from ..plan.computation import ConvolutionComputation
-from ..plan.limits import MAX_ELEMENTS, check_limit
 from ..plan.plan import Plan
 from .convolution import as_shape
 

@@ -7,9 +7,8 @@ from math import lcm
 import numpy as np
 
 from ..errors import ThconvError, located
-from ..formats.limits import check_limit
+from ..formats.limits import MAX_DIM, check_limit
 from ..formats.text import did_you_mean
-from ..plan.limits import MAX_DIM
 from .component_types import COMPONENT_TYPES
 from .descriptors import Descriptor
 from .frame_ops import Append, DimRange, Identity, IfDefined, ScaleOffset, Sum

@@ -8,16 +8,9 @@ from itertools import pairwise
 import numpy as np
 
 from ..errors import ThconvError, located
+from ..formats.limits import MAX_DIM, MAX_ELEMENTS, MAX_MAP_ENTRIES, MAX_PARAMS, MAX_ROWS, check_limit
 from ..formats.tokens import Reader, Writer
-from .limits import (
-    DEFAULT_MAX_MEMORY_MB,
-    MAX_DIM,
-    MAX_ELEMENTS,
-    MAX_MAP_ENTRIES,
-    MAX_PARAMS,
-    MAX_ROWS,
-    check_limit,
-)
+from .limits import DEFAULT_MAX_MEMORY_MB
 
 _SIZES = {
     "<NumFiltersInOut>": ("num_filters_in", "num_filters_out"),

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from ..errors import ThconvError, located
+from ..formats.limits import MAX_MAP_ENTRIES, check_limit
 from ..formats.matrices import parse_float
 from ..formats.text import did_you_mean, numbered_lines
 from ..formats.tokens import Reader
 from .component import TYPE
 from .index_text import parse_int32
-from .limits import DEFAULT_MAX_MEMORY_MB, MAX_MAP_ENTRIES, check_limit, memory_limit_as_float32
+from .limits import DEFAULT_MAX_MEMORY_MB, memory_limit_as_float32
 from .model import ConvolutionModel, Offset
 
 log = logging.getLogger(__name__)

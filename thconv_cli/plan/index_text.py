@@ -9,11 +9,11 @@ from math import prod
 import numpy as np
 
 from ..errors import ThconvError, located
-from ..formats.limits import MAX_TEXT_BYTES
+from ..formats.limits import MAX_ROWS, MAX_TEXT_BYTES, check_limit
 from ..formats.text import numbered_lines
 from ..formats.tokens import Reader
 from .indexes import as_indexes
-from .limits import INT32_MAX, INT32_MIN, MAX_ROWS, check_limit
+from .limits import INT32_MAX, INT32_MIN
 
 _INTEGER = re.compile(r"\s*[+-]?[0-9]{1,18}\s*", re.ASCII)
 _ONLY_INTEGERS = re.compile(rb"[-+0-9][-+0-9 \t\r\n]*")

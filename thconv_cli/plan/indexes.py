@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import ThconvError
+from ..formats.limits import MAX_ROWS, check_limit
 from ..formats.source import quote
 from ..formats.tokens import Reader, Writer
-from .limits import INT32_MAX, INT32_MIN, MAX_ROWS, check_limit
+from .limits import INT32_MAX, INT32_MIN
 
 NO_TIME = INT32_MIN  # Kaldi's kNoTime: the t of a blank index, which stands for no data
 

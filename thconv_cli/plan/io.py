@@ -3,8 +3,9 @@
 from dataclasses import astuple, dataclass
 
 from ..errors import ThconvError, located
+from ..formats.limits import MAX_ROWS, check_limit
 from ..formats.tokens import Reader, Writer
-from .limits import INT32_MAX, MAX_ROWS, check_limit
+from .limits import INT32_MAX
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Sizes past which a request is refused before anything is allocated. docs/plans.md lists them."""
+"""The range of Kaldi's integers, and the limit on a computation's temporary memory."""
 
 import numpy as np
 
@@ -6,18 +6,7 @@ from ..errors import ThconvError
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 
-MAX_DIM = 2**24  # columns of a model's input or output
-MAX_MAP_ENTRIES = 2**22  # offsets times output heights: the length of all height maps together
-MAX_PARAMS = 2**30
-MAX_ROWS = 2**26  # of an index list or a grid
-MAX_ELEMENTS = 2**31 - 1  # of a matrix that we lay out ourselves
-
 DEFAULT_MAX_MEMORY_MB = 200.0
-
-
-def check_limit(what: str, size: int, limit: int) -> None:
-    if size > limit:
-        raise ThconvError(f"{what} is too large: {size}, and the limit is {limit}")
 
 
 def memory_limit_as_float32(max_memory_mb: float) -> np.float32:

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import ThconvError, located
+from ..formats.limits import MAX_DIM, MAX_MAP_ENTRIES, MAX_PARAMS, check_limit
 from ..formats.tokens import Reader, Writer
-from .limits import INT32_MAX, MAX_DIM, MAX_MAP_ENTRIES, MAX_PARAMS, check_limit
+from .limits import INT32_MAX
 
 _SIZES = {
     "<NumFiltersIn>": "num_filters_in",
