@@ -9,7 +9,8 @@ from click.core import ParameterSource
 
 from ..errors import ThconvError, located
 from ..formats.tables import open_lookup
-from ..network.chunks import MAX_CONTEXT, ChunkOptions, OnlineIvectors, compute_utterance
+from ..network.chunks import ChunkOptions, OnlineIvectors, compute_utterance
+from ..network.limits import MAX_CONTEXT
 from ..network.network import Network, read_network
 from .base import (
     INPUT,

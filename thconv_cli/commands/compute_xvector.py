@@ -4,7 +4,8 @@ import click
 import numpy as np
 
 from ..errors import ThconvError
-from ..network.chunks import MAX_CONTEXT, compute_xvector
+from ..network.chunks import compute_xvector
+from ..network.limits import MAX_CONTEXT
 from ..network.network import read_network
 from .base import BOOL, INPUT, NUMBER, OUTPUT, ComputeOptions, command, compute_options, flag, strict_option
 from .logs import log

@@ -14,7 +14,6 @@ from .graph import OUTPUT
 from .schedule import Schedule
 from .times import round_up
 
-MAX_CONTEXT = 1 << 20  # frames of padding or of extra context that an option may ask for
 _MOST_FRAMES_PAST_IVECTORS = 50  # what Kaldi puts down to edge effects
 
 

@@ -8,8 +8,7 @@ from math import lcm
 
 from ..errors import ThconvError
 from ..formats.matrices import parse_float
-
-MAX_DEPTH = 200
+from .limits import MAX_DESCRIPTOR_DEPTH
 
 # The arguments of each function: d a descriptor, i an integer, f a float, v the name of an index.
 # A last d of Append or Sum may repeat, and Offset may leave out its last.
@@ -71,8 +70,8 @@ def _parse(words: deque[str], depth: int) -> Descriptor:
         return Descriptor(name)
     if name not in _SIGNATURES:
         raise ThconvError(f"{name!r} is not a descriptor; those are {', '.join(_SIGNATURES)}")
-    if depth >= MAX_DEPTH:
-        raise ThconvError(f"the descriptor is nested past the limit of {MAX_DEPTH} levels")
+    if depth >= MAX_DESCRIPTOR_DEPTH:
+        raise ThconvError(f"the descriptor is nested past the limit of {MAX_DESCRIPTOR_DEPTH} levels")
 
     operands, numbers, index = [], [], ""
     for place, kind in enumerate(_SIGNATURES[name]):

@@ -13,6 +13,7 @@ from .component_types import COMPONENT_TYPES
 from .descriptors import Descriptor
 from .frame_ops import Append, DimRange, Identity, IfDefined, ScaleOffset, Sum
 from .graph import INPUT, IVECTOR, OUTPUT, Graph, Node, Op
+from .limits import MAX_CONTEXT
 from .nnet import Nnet, NodeLine
 from .time_ops import AtTimeZero, Fill, Round
 from .times import Edge
@@ -68,6 +69,9 @@ class _Builder:
         edges = (replace(inputs[0], window=op.window), *inputs[1:])
         dim = op.output_dim([self._dim(edge) for edge in edges])
         check_limit("its dimension", dim, MAX_DIM)
+        if not op.window.lattice:  # pooling reads only the frames that there are, however wide it is
+            offsets = [edge.shift + edge.window.offsets[end] for edge in edges for end in (0, -1)]
+            check_limit("its greatest time offset", max(map(abs, offsets)), MAX_CONTEXT)
         self.graph[name] = Node(name, op, edges, dim, component)
         return Edge(name)
 

@@ -11,9 +11,9 @@ from ..formats.tokens import Reader
 from .component_types import COMPONENT_TYPES
 from .components import Component
 from .descriptors import Descriptor, parse_descriptor
+from .limits import MAX_TRANSITION_MODEL_BYTES
 
 FIRST_TOKENS = ("<Nnet3>", "<TransitionModel>")
-_MAX_TRANSITION_MODEL_BYTES = 1 << 30
 
 _KEYS_OF_NODE = {
     "input-node": ("name", "dim"),
@@ -72,7 +72,7 @@ def _skip_transition_model(reader: Reader) -> bool:
     if not reader.accept("<TransitionModel>"):
         return False
     closing = b"</TransitionModel>"
-    if not reader.read_through(closing, _MAX_TRANSITION_MODEL_BYTES).endswith(closing):
+    if not reader.read_through(closing, MAX_TRANSITION_MODEL_BYTES).endswith(closing):
         raise reader.unexpected(closing.decode())
     return True
 

@@ -5,7 +5,9 @@ from math import lcm
 from typing import NamedTuple
 
 from ..errors import ThconvError
+from ..formats.limits import check_limit
 from .graph import INPUT, IVECTOR, OUTPUT, Graph, constant_nodes
+from .limits import MAX_CONTEXT, MAX_MODULUS
 from .times import ALWAYS, FOREVER, NEVER, Grid, clip, hull
 
 _TIME_ZERO = range(1)  # where the i-vector is given, and where constant nodes are computed
@@ -20,13 +22,16 @@ class Work(NamedTuple):
 class Schedule:
     """The timing of a graph whose output is wanted at t = 0, step, 2 * step, ...; with step 0, at t = 0.
 
-    Kaldi's chunks start at multiples of `modulus`.
+    Kaldi's chunks start at multiples of `modulus`. A shift by `period` changes no rounding and no grid.
     """
 
     def __init__(self, graph: Graph, step: int, modulus: int) -> None:
         self.step = step
         self.modulus = modulus
         self.edges = {name: node.edges for name, node in graph.items()}
+        rounding = lcm(*(edge.window.period or 1 for edges in self.edges.values() for edge in edges))
+        check_limit("the least common multiple of its rounding periods", lcm(rounding, modulus), MAX_MODULUS)
+        self.period = lcm(step or 1, rounding)
         self.constant = constant_nodes(graph)
         self.grids = self._grids()
 
@@ -104,20 +109,18 @@ class Schedule:
     @cached_property
     def context(self) -> tuple[int, int]:
         """The frames that the output requires to its left and right, found as nnet3-info finds them."""
-        for doublings in range(24):
-            windows = [range(start, start + (40 << doublings)) for start in range(self.modulus)]
+        size = 40
+        while size <= 2 * MAX_CONTEXT:
+            windows = [range(start, start + size) for start in range(self.modulus)]
             spans = [clip(self.computable(w, ALWAYS)[OUTPUT], w.start, w.stop) for w in windows]
             if all(spans):
                 left = max(span.start - window.start for span, window in zip(spans, windows, strict=True))
                 right = max(window.stop - span.stop for span, window in zip(spans, windows, strict=True))
                 return left, right
-        raise ThconvError("the network's output cannot be computed from every stretch of input, however long")
-
-    @cached_property
-    def period(self) -> int:
-        """The least shift in time that changes no rounding and keeps the output's grid."""
-        periods = (edge.window.period for edges in self.edges.values() for edge in edges)
-        return lcm(self.step or 1, *filter(None, periods))
+            size *= 2
+        raise ThconvError(
+            f"the network's output needs a fixed frame, or over {MAX_CONTEXT} frames of context"
+        )
 
     @cached_property
     def reach(self) -> tuple[int, int] | None:
