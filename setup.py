@@ -1,5 +1,6 @@
 """Builds the C extension. Everything else about the package is in setup.cfg."""
 
+import os
 import sysconfig
 from glob import glob
 from pathlib import Path
@@ -23,6 +24,7 @@ ISAS = {
 }
 # In ISO mode gcc emits no fused multiply-add unless it is told to.
 FLAGS = ["-std=c11", "-O3", "-g0", "-ffp-contract=fast", "-fvisibility=hidden", "-Wall", "-Wextra"]
+FLAGS += os.environ.get("THCONV_CFLAGS", "").split()  # unlike CFLAGS, these come last and win
 
 
 def write_matrices(folder: str) -> None:
