@@ -10,14 +10,15 @@ from typing import Any, Literal, TypeAlias
 
 from ..errors import ThconvError
 from .limits import MAX_TOKEN_BYTES
-from .matrices import Kind, read_array
+from .matrices import FLOAT_MATRIX_HEADER, Kind, read_array, read_float_matrix
 from .tokens import BINARY_MARK, Reader
 
 ValueKind: TypeAlias = Kind | Literal["token"]  # a token is the speaker in an utt2spk line
 Value: TypeAlias = Any  # a float32 array, or a string for a token
 
 _KEY = re.compile(rb"[^\x00-\x20\x7f]{1,%d}" % MAX_TOKEN_BYTES)
-_USUAL_KEY = re.compile(rb"([!-~]{1,%d}) \0B" % MAX_TOKEN_BYTES)  # with the start of a binary object
+_USUAL_VALUE = re.compile(rb"\0B(%b)" % FLOAT_MATRIX_HEADER)
+_USUAL_ENTRY = re.compile(rb"([!-~]{1,%d}) %b" % (MAX_TOKEN_BYTES, _USUAL_VALUE.pattern))
 _KEY_RULE = f"1 to {MAX_TOKEN_BYTES} bytes without whitespace or control codes"
 
 
@@ -30,11 +31,11 @@ def encode_key(key: str) -> bytes:
 
 def read_entry(reader: Reader, kind: ValueKind) -> tuple[str, Value] | None:
     """The next key and value, or None at the end of the archive."""
-    reader.context = ""
-    if kind != "token" and (usual := reader.take(_USUAL_KEY)):
+    if "matrix" in kind and (usual := reader.take(_USUAL_ENTRY)):
         key = usual[1].decode()
-        reader.context, reader.binary = f"key {key}", True
-        return key, read_array(reader, kind)
+        reader.context = f"key {key}"
+        return key, read_float_matrix(reader, usual[2])
+    reader.context = ""
     reader.skip(BOM_UTF8)
     if reader.at_end():
         return None
@@ -51,6 +52,8 @@ def read_entry(reader: Reader, kind: ValueKind) -> tuple[str, Value] | None:
 
 
 def read_value(reader: Reader, kind: ValueKind) -> Value:
+    if "matrix" in kind and (usual := reader.take(_USUAL_VALUE)):
+        return read_float_matrix(reader, usual[1])
     if kind != "token":
         reader.start_object()
         return read_array(reader, kind)

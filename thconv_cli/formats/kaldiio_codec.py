@@ -39,8 +39,8 @@ def decode(header: bytes, data: np.ndarray) -> np.ndarray:
 
 
 def encode(array: np.ndarray) -> tuple[bytes, memoryview]:
-    """The header and the data of a float32 matrix or vector, without the mark that starts a binary file."""
-    return _header(array.shape), np.ascontiguousarray(array, "<f4").data
+    """The header and the data of a contiguous float32 matrix or vector, without the binary mark."""
+    return _header(array.shape), array.data
 
 
 class _ShapeOnly(np.ndarray):

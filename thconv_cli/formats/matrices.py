@@ -24,7 +24,7 @@ _FORMS = {
     b"CM2": ("<8xii", 0, 2),
     b"CM3": ("<8xii", 0, 1),
 }
-_FLOAT_MATRIX = re.compile(rb"FM \x04....\x04....", re.DOTALL)
+FLOAT_MATRIX_HEADER = rb"FM \x04[\s\S]{4}\x04[\s\S]{4}"  # a pattern, for short cuts to the usual form
 _ROW_END = re.compile(rb"[\r;]")
 _NUMBER = re.compile(rb"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least value that rounds to infinity
@@ -37,6 +37,12 @@ def read_array(source: Source, kind: Kind) -> np.ndarray:
     return _read_binary(source, kind) if source.binary else _read_text(source, kind)
 
 
+def read_float_matrix(source: Source, header: bytes) -> np.ndarray:
+    """The rest of a binary matrix whose FLOAT_MATRIX_HEADER has been read."""
+    source.binary = True
+    return _read_data(source, header, struct.unpack("<4xixi", header), 0, 4)
+
+
 def parse_float(word: bytes) -> float | None:
     """The value of a number as C prints it; None for anything else, or if float32 cannot hold it."""
     if not _NUMBER.fullmatch(word):
@@ -47,7 +53,7 @@ def parse_float(word: bytes) -> float | None:
 
 def encode_array(array: np.ndarray, binary: bool) -> Iterable[bytes | memoryview]:
     """The bytes that Kaldi writes for a matrix or vector, in pieces."""
-    array = np.asarray(array, np.float32)
+    array = np.ascontiguousarray(array, "<f4")
     if array.size == 0:
         array = array.reshape((0,) * array.ndim)
     return kaldiio_codec.encode(array) if binary else _encode_text(array)
@@ -76,8 +82,6 @@ def describe_shape(shape: tuple[int, ...]) -> str:
 
 
 def _read_binary(source: Source, kind: Kind) -> np.ndarray:
-    if kind != "vector" and (usual := source.take(_FLOAT_MATRIX)):
-        return _read_data(source, usual[0], struct.unpack("<4xixi", usual[0]), 0, 4)
     token = source.peek_word()
     if token not in _FORMS:
         raise source.unexpected(f"a {kind}")

@@ -8,7 +8,8 @@ from io import BufferedIOBase
 from ..errors import ThconvError
 from .limits import MAX_LINE_BYTES, MAX_TOKEN_BYTES
 
-_PIECE_BYTES = 1 << 13  # small, since what is read ahead of a large matrix is copied twice
+_PIECE_BYTES = 1 << 13
+_HEADER_BYTES = 1 << 8  # where a matrix is likely to follow, since what is read ahead is copied twice
 _SPACE = re.compile(rb"\s*")
 _WORD = re.compile(rb"\S*")
 _OTHER_FORMATS = {
@@ -87,7 +88,7 @@ class Source:
     def take(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
         """Pass over `pattern` if it has already arrived: a short cut for the usual form of something."""
         if self._next == len(self._buffer):
-            self._fill()
+            self._fill(_HEADER_BYTES)
         if match := pattern.match(self._buffer, self._next):
             self._next = match.end()
         return match
@@ -116,7 +117,7 @@ class Source:
 
     def read_through(self, mark: bytes, limit: int = MAX_LINE_BYTES) -> bytes:
         """Everything up to and with the next `mark`, or up to the end of the input if there is none."""
-        line, pieces, size = self.line_number, [], 0
+        pieces, size = [], 0
         while True:
             found = self._buffer.find(mark, self._next)
             end = found + len(mark) if found >= 0 else max(self._next, len(self._buffer) - len(mark) + 1)
@@ -124,7 +125,9 @@ class Source:
             size += end - self._next
             self._next = end
             if size > limit:
-                raise self.error(f"found no {quote(mark)} within the limit of {limit} bytes", line)
+                line = self.line_number
+                start = line and line - sum(piece.count(b"\n") for piece in pieces)
+                raise self.error(f"found no {quote(mark)} within the limit of {limit} bytes", start)
             if found >= 0:
                 return b"".join(pieces)
             if not self._fill():
@@ -159,10 +162,10 @@ class Source:
         assert match  # the patterns match an empty run too
         return match.end()
 
-    def _fill(self) -> bool:
+    def _fill(self, size: int = _PIECE_BYTES) -> bool:
         """Add whatever has arrived to the buffer, waiting only if nothing has. False at the end."""
         try:
-            piece = self._stream.read1(_PIECE_BYTES)
+            piece = self._stream.read1(size)
         except OSError as error:
             raise self.error(f"cannot read: {error.strerror}") from None
         if self._lines_dropped is not None:

@@ -92,8 +92,7 @@ def _store_in_archive(
     start = encode_key(key) + b" "
     offset = output.position + len(start)
     try:
-        pieces = _encode(value, binary, compress)
-        output.write(start + BINARY_MARK if binary else start, *pieces)
+        output.write(start + BINARY_MARK if binary else start, *_encode(value, binary, compress))
         if flush:
             output.flush()
     except ThconvError as error:
