@@ -52,21 +52,28 @@ def test_floats_match_the_definition(backend, seed, sizes, frames, precision):
     assert_same(stack.compute(feats), expected, exact=False)
 
 
-@settings(max_examples=40)
-@given(seeds, sizes, st.integers(1, 7), st.sampled_from([0.002, 0.2, 1.0]), st.sampled_from([0, 3, 7, 12]))
-def test_fixed16_matches_the_definition_in_every_bit(backend, seed, sizes, frames, loudness, least_bits):
-    """Loud stacks wrap and saturate; quiet ones with few fraction bits meet many ties."""
+@pytest.mark.parametrize(
+    ("loudness", "least_weight_bits", "least_input_bits"),
+    [
+        pytest.param(0.1, 0, 0, id="ordinary"),
+        pytest.param(1.0, 0, 0, id="sums-wrap"),
+        pytest.param(0.0002, 9, 0, id="short-shifts-meet-ties"),
+        pytest.param(0.2, 0, 12, id="output-saturates"),
+    ],
+)
+@settings(max_examples=12)
+@given(seeds, sizes, st.integers(1, 7))
+def test_fixed16_matches_the_definition_in_every_bit(
+    backend, loudness, least_weight_bits, least_input_bits, seed, sizes, frames
+):
     rng = np.random.default_rng(seed)
-    weight_bits = rng.integers(0, 4, 9) + rng.integers(0, least_bits + 1, 9) // 2
-    input_bits = rng.integers(0, 4, 9) + least_bits
-    limits = [
-        (loudness * 2.0**w, 3 * loudness * 2.0 ** (w + i))
-        for w, i in zip(weight_bits, input_bits, strict=True)
-    ]
+    weight_bits = least_weight_bits + rng.integers(0, 4, 9)
+    input_bits = least_input_bits + rng.integers(0, 4, 9)
+    limits = loudness * np.stack([2.0**weight_bits, 3 * 2.0 ** (weight_bits + input_bits)], axis=1)
     layers = random_layers(rng, sizes, limits)
     bits = np.stack([weight_bits, input_bits], axis=1).ravel().tolist()
-    steps = rng.integers(-100_000, 100_000, (frames, sizes[0])) * max(loudness, 0.5)
-    feats = (steps * 2.0 ** (input_bits[0] - 16)).astype(np.float32)
+    half_steps = rng.integers(-80_000, 80_000, (frames, sizes[0]))
+    feats = (half_steps * 2.0 ** (input_bits[0] - 16)).astype(np.float32)
 
     stack = Conditioning(
         ConditioningWeights(layers),
@@ -89,6 +96,16 @@ def test_fixed16_defaults_to_lyras_bits_and_rounds_its_input(backend, rng):
     assert_same(
         stack.compute(feats), definition.run(definition.Fixed16(layers), feats, 0.6214608), exact=True
     )
+
+
+@pytest.mark.parametrize("precision", ["float", "fixed16"])
+def test_large_dense_layers_match_the_twin(backend, rng, precision):
+    weights = ConditioningWeights.random(12, 388, 316, density=1)
+    feats = rng.uniform(-1, 1, (7, 12))
+    expected = Conditioning(weights, precision=precision, backend="numpy").compute(feats)
+    stream = Conditioning(weights, precision=precision, backend=backend).stream()
+    got = np.concatenate([stream.push(feats[:1]), stream.push(feats[1:])])
+    assert_same(got, expected, exact=precision == "fixed16")
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

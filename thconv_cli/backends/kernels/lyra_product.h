@@ -10,6 +10,10 @@
 
 enum { MAX_REGISTERS = VECTOR_REGISTERS / 8 }; /* of inputs in a tile: their sums take half of all */
 
+/* A layer with more blocks than this is taken a panel of rows at a time, so that its weights come from
+ * memory once for all inputs. Dense layers gain a third; smaller panels slow the released model. */
+enum { PANEL_BLOCKS = 16384 };
+
 /* Quad q of vector t starts at data[q * quad_stride + t * vector_stride]. */
 struct vectors {
     float *data;
@@ -21,6 +25,11 @@ struct product {
     const void *x;           /* [quad][input][4]: int16 if the arithmetic wraps, or else float */
     ptrdiff_t x_stride;
     struct vectors y;
+};
+
+/* The block rows that make output quads `begin` up to `end`, in every phase of the upsampling. */
+struct panel {
+    ptrdiff_t begin, end;
 };
 
 struct tile {
@@ -152,18 +161,20 @@ INLINE void ordered_tile(const struct product *p, struct tile tile)
         store_quads(tile, shift_away(&p->layer, sums[r]), r * QUADS, 1);
 }
 
-/* From input `first` on, take `inputs` at a time through all of the weights, while so many are left and
+/* From input `first` on, take `inputs` at a time through the panel, while so many are left and
  * fit the registers. Those few stay in the nearest cache meanwhile. Gives the first input not done. */
-INLINE ptrdiff_t sweep(const struct product *p, ptrdiff_t first, ptrdiff_t count, int inputs,
-                       enum lyra_arithmetic arithmetic)
+INLINE ptrdiff_t sweep(const struct product *p, struct panel panel, ptrdiff_t first, ptrdiff_t count,
+                       int inputs, enum lyra_arithmetic arithmetic)
 {
     if (inputs > MAX_REGISTERS * QUADS * (lyra_wraps(arithmetic) ? 2 : 1))
         return first;
     for (; first + inputs <= count; first += inputs) {
         struct tile tile = {inputs, first, .y_stride = p->layer.upsampling * p->y.vector_stride};
         for (int phase = 0; phase < p->layer.upsampling; phase++) {
-            tile.y = p->y.data + first * tile.y_stride + phase * p->y.vector_stride;
-            for (int q = 0; q < p->layer.output_quads; q++, tile.row++, tile.y += p->y.quad_stride) {
+            float *y = p->y.data + first * tile.y_stride + phase * p->y.vector_stride;
+            for (ptrdiff_t q = panel.begin; q < panel.end; q++) {
+                tile.row = phase * p->layer.output_quads + q;
+                tile.y = y + q * p->y.quad_stride;
                 if (arithmetic == LYRA_FLOAT)
                     float_tile(p, tile);
                 else if (arithmetic == LYRA_ORDERED)
@@ -178,11 +189,16 @@ INLINE ptrdiff_t sweep(const struct product *p, ptrdiff_t first, ptrdiff_t count
 
 INLINE void multiply_in(const struct product *p, ptrdiff_t count, enum lyra_arithmetic arithmetic)
 {
-    ptrdiff_t done = sweep(p, 0, count, 16, arithmetic);
-    done = sweep(p, done, count, 8, arithmetic);
-    done = sweep(p, done, count, 4, arithmetic);
-    done = sweep(p, done, count, 2, arithmetic);
-    sweep(p, done, count, 1, arithmetic);
+    ptrdiff_t quads = p->layer.output_quads, blocks = p->layer.row_starts[p->layer.upsampling * quads];
+    ptrdiff_t height = CEIL_DIV(quads, blocks / PANEL_BLOCKS + 1);
+    for (ptrdiff_t q = 0; q < quads; q += height) {
+        struct panel panel = {q, MIN(q + height, quads)};
+        ptrdiff_t done = sweep(p, panel, 0, count, 16, arithmetic);
+        done = sweep(p, panel, done, count, 8, arithmetic);
+        done = sweep(p, panel, done, count, 4, arithmetic);
+        done = sweep(p, panel, done, count, 2, arithmetic);
+        sweep(p, panel, done, count, 1, arithmetic);
+    }
 }
 
 /* Each arithmetic gets a copy of the loops, with no test of it left inside them. */
