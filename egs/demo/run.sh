@@ -19,7 +19,7 @@ cd "$dir"
 : >log
 trap '[[ $? -eq 0 ]] || { tail -n 3 log; echo "The demo failed: see $PWD/log"; } >&2' EXIT
 
-thconv() { "$THCONV" "$@" 2>>log; }
+thconv() { command "$THCONV" "$@" 2>>log; }
 
 thconv --version
 

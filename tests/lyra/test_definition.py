@@ -57,7 +57,7 @@ def test_floats_match_the_definition(backend, seed, sizes, frames, precision):
     [
         pytest.param(0.1, 0, 0, id="ordinary"),
         pytest.param(1.0, 0, 0, id="sums-wrap"),
-        pytest.param(0.0002, 9, 0, id="short-shifts-meet-ties"),
+        pytest.param(0.0002, 9, 0, id="short-shifts"),
         pytest.param(0.2, 0, 12, id="output-saturates"),
     ],
 )
@@ -85,6 +85,18 @@ def test_fixed16_matches_the_definition_in_every_bit(
     assert_same(
         stack.compute(feats), definition.run(definition.Fixed16(layers, bits), feats, -1.3), exact=True
     )
+
+
+def test_fixed16_breaks_ties_as_lyra_does(backend, rng):
+    """Dense weights in steps of a quarter make one sum in four a tie."""
+    layers = random_layers(rng, (8, 8, 8), [(0.7, 0.1)] * 9)
+    layers = {name: (weights, bias, np.ones_like(mask)) for name, (weights, bias, mask) in layers.items()}
+    feats, bits = rng.uniform(-1, 1, (3, 8)).astype(np.float32), [13, 5] * 9
+    stack = Conditioning(
+        ConditioningWeights(layers), precision="fixed16", exponent_bits=bits, backend=backend
+    )
+    expected = definition.run(definition.Fixed16(layers, bits), feats, 0.6214608)
+    assert_same(stack.compute(feats), expected, exact=True)
 
 
 def test_fixed16_defaults_to_lyras_bits_and_rounds_its_input(backend, rng):

@@ -53,7 +53,7 @@ class ConditioningStream:
                 f"the features have {feats.shape[1]} columns, but conv1d takes {self._num_features}"
             )
         if self._fixed and math.isnan(feats.item(feats.argmax())):  # the quickest search for a NaN
-            raise ThconvError("the features hold a NaN, which fixed16 has no value for")
+            raise ThconvError("the features hold a NaN, which fixed16 cannot represent")
         return feats if feats.flags.aligned else feats.copy()
 
 
