@@ -79,6 +79,7 @@ def test_a_fault_is_named_and_leaves_the_folder_alone(thconv, files, command, ta
         (["sum", "ark:-", "scp:-", "ark:out.ark"], "two inputs are stdin"),
         (["sum", "--config=-", "-", "out"], "two inputs are stdin"),
         (["forward", "-", "w.mat", "ark:-", "ark:out.ark"], "two inputs are stdin"),
+        (["sum", "scp:echo a - |", "ark:-", "ark:-"], "two inputs are stdin"),
         (["init", "--bias=-", "conv.config", "-"], "two outputs are stdout"),
         (["copy", "cat gone |", "out"], "exited with status 1"),
         (["forward", *LAYER, "ark:echo narrow [ 1 2 ] |", "ark:-"], "narrow in ark:echo narrow"),

@@ -104,7 +104,7 @@ def _read_data(
 ) -> np.ndarray:
     count = prod(shape)
     if shape[0] < 0 or shape[-1] < 0 or count > MAX_ELEMENTS:
-        rule = f"sizes cannot be negative, and the limit is {MAX_ELEMENTS} values"
+        rule = "sizes cannot be negative" if min(shape) < 0 else f"the limit is {MAX_ELEMENTS} values"
         raise source.error(f"the header claims {describe_shape(shape)}, but {rule}")
     if count == 0:
         return np.zeros((0,) * len(shape), np.float32)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from ..errors import ThconvError
 from . import hdf5
-from .claims import OutputIsInput, note_use
+from .claims import OutputIsInput, declare_input, note_use
 from .entries import Value, ValueKind, encode_key, read_value
 from .matrices import describe_shape
 from .names import Name, parse_input
@@ -100,6 +100,7 @@ class ScriptLoader:
 
     def _fetch(self, name: Name, dataset: str | None) -> Value:
         if dataset is None and name.offset is None:
+            declare_input(name)  # a line may name stdin
             rxfilename = name.target + " |" if name.kind == "command" else name.target
             with open_reader(rxfilename, detect=False) as reader:
                 return read_value(reader, self._kind)

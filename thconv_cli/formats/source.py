@@ -178,4 +178,5 @@ class Source:
 
 def quote(data: bytes) -> str:
     """The start of some input, fit for a one-line message."""
-    return repr(data[:40])[1:] + ("..." if len(data) > 40 else "")
+    length = 40 if data[:40].decode("latin-1").isprintable() else 12
+    return repr(data[:length])[1:] + ("..." if len(data) > length else "")

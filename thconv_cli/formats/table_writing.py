@@ -61,6 +61,8 @@ def write_table(wspecifier: str, *, compress: bool = False, streaming: bool = Fa
             output = closer.enter_context(open_output(specifier.filename, in_place=in_place))
             store = partial(_store_in_archive, output, live, binary, compress)
         yield TableWriter(store, script, live)
+        if script:
+            script.flush()  # if the disk is full, then before the archive that an old scp lists is replaced
 
 
 def _check(specifier: Specifier, text: str, streaming: bool) -> None:
