@@ -1,6 +1,6 @@
 """The op that holds nearly all the work. Affine and TDNN layers are convolutions of height 1."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import gcd
 
@@ -62,7 +62,7 @@ class Convolution(Op):
     def multiply_adds(self) -> int:
         return self.params.size * self.model.height_out
 
-    def output_dim(self, input_dims: Iterable[int]) -> int:
+    def output_dim(self, input_dims: Sequence[int]) -> int:
         return self.model.output_dim
 
     def bind(self, site: Site) -> "BoundConvolution":

@@ -21,6 +21,14 @@ _BLOCK_VALUES = 1 << 19
 _BLOCK_FRAMES = 768, 8192
 
 
+def _let_malloc_keep_blocks() -> None:
+    """glibc returns free memory to the system once it has twice the largest array that it has seen freed.
+
+    Without this, each block of frames faults its pages in anew: 7% of a TDNN-F's time. No page is touched.
+    """
+    np.empty(8 << 20, np.uint8)
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """A graph bound to a backend. It holds no state, so any number of runs can share it."""
@@ -39,6 +47,7 @@ class Program:
         """Kernels are tuned for pushes of `typical_frames`; None means as many as a block holds."""
         widest = max(node.dim / (schedule.grids[name].step or FOREVER) for name, node in graph.items())
         block_frames = int(np.clip(_BLOCK_VALUES / widest, *_BLOCK_FRAMES))
+        _let_malloc_keep_blocks()
         functions = {}
         for name, node in graph.items():
             if node.op:

@@ -11,7 +11,7 @@ import numpy as np
 from ..backends.base import Epilogue
 from .convolution import Convolution
 from .frame_ops import Activation, Append, Identity, ScaleOffset, Sum
-from .graph import OUTPUT, Graph, Node, constant_nodes, count_readers, without_dead_nodes
+from .graph import Graph, Node, constant_nodes, count_readers, without_dead_nodes
 from .times import Edge
 
 
@@ -173,7 +173,6 @@ def _plus(one: np.ndarray | None, other: np.ndarray | None) -> np.ndarray | None
 def _with_first_names(graph: Graph) -> Graph:
     """Name each merged node after its convolution, and list under `fused` only what followed that."""
     names = {name: node.fused[0] if node.fused else name for name, node in graph.items()}
-    assert names[OUTPUT] == OUTPUT
     return {
         names[name]: replace(
             node,

@@ -1,5 +1,6 @@
 """Ops, other than convolution, that read their input at other times than their output's."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import gcd
@@ -17,8 +18,8 @@ class TimeOp(Op):
     def bind(self, site: Site) -> Function:
         return lambda times, inputs: self.apply(site.backend, times, inputs[0])
 
-    def apply(self, backend: Backend, times: range, tap: Tap) -> Array:
-        raise NotImplementedError
+    @abstractmethod
+    def apply(self, backend: Backend, times: range, tap: Tap) -> Array: ...
 
 
 @dataclass(frozen=True)
