@@ -54,17 +54,18 @@ def test_heights_and_frames(isa, algorithm):
 def test_every_tile_size_on_both_axes(isa, monkeypatch, taps, stride):
     offsets = tuple(range(taps))
     computation = make_computation((9, 17), 13, grid(offsets, offsets), (stride, stride), frames=13, images=2)
-    for size in range(1, 7):
-        # Pair each size with the smallest, so that the error stays within what the chooser allows.
-        for sizes in ((size, 1), (1, size)):
-            pairs = {
-                which: tuple(axis_algorithm(offsets, stride, n, which == "backward-data") for n in sizes)
-                for which in PASSES
-            }
-            if all(all(pair) for pair in pairs.values()):
-                monkeypatch.setattr(choice, "_tilings", lambda stencil, which, pairs=pairs: [pairs[which]])
-                kernel = check_passes(computation, "winograd")
-                assert kernel.method("forward") == "winograd F({}x{})".format(*sizes)
+    uncached = choice.choose_form.__wrapped__
+    monkeypatch.setattr("thconv_cli.backends.native.kernel.choose_form", uncached)
+    # Each size is paired with the smallest, which keeps the error within what the chooser allows.
+    for sizes in [pair for size in range(2, 7) for pair in ((size, 1), (1, size))]:
+        pairs = {
+            which: tuple(axis_algorithm(offsets, stride, size, which == "backward-data") for size in sizes)
+            for which in PASSES
+        }
+        if all(all(pair) for pair in pairs.values()):
+            monkeypatch.setattr(choice, "_tilings", lambda request, _, pairs=pairs: [pairs[request.which]])
+            kernel = check_passes(computation, "winograd")
+            assert kernel.method("forward") == "winograd F({}x{})".format(*sizes)
 
 
 @st.composite

@@ -1,9 +1,8 @@
-"""Chooses how to run a pass, from the computation's shape alone.
-
-Costs are estimates in vector multiply-adds.
-"""
+"""Chooses how to run a pass, from the computation's shape alone: nothing is timed, so results repeat."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import product
 from math import ceil, inf
 
@@ -14,92 +13,100 @@ from .axis import AxisAlgorithm, axis_algorithm
 from .forms import Form, direct_form, winograd_form
 from .toom_cook import MAX_OUTPUTS
 
-MAX_ORDER = 42  # 6 x 7 points. Rounding errors grow with the product of the two axes' orders.
-TERM = 2
-TERM_OVERHEAD = 600
-WEIGHT = {"forward": 5, "backward-data": 5, "backward-params": 14}
+# Rounding errors grow with the product of the two axes' orders. 6 x 7 stays under half of our bound, 2e-5.
+_MAX_ORDER = 42
+
+# Costs in vector multiply-adds. On 25 varied layers, on AVX2, they mostly pick a form within 5% of the best.
+_PER_VECTOR_MOVED = 2  # by a transform
+_PER_TILE = 600
+_PER_GATHERED_PIXEL = 10
+_PER_WEIGHT_VECTOR: dict[Pass, float] = {"forward": 5, "backward-data": 5, "backward-params": 16}
 
 
-def choose_form(
-    computation: ConvolutionComputation, which: Pass, algorithm: str, lanes: int, max_growth: float = inf
-) -> Form:
-    """The cheapest of the direct form and the Winograd tilings that fit the memory limit."""
-    stencil = find_stencil(computation) if algorithm != "direct" else None
-    if stencil:
-        costs = {
-            pair: _winograd_cost(computation, stencil, *pair, which, lanes)
-            for pair in _tilings(stencil, which)
-            if _workspace_mb(computation, *pair, which) <= computation.max_memory_mb
-            and pair[0].points * pair[1].points <= max_growth * len(stencil.offsets)
-        }
+@dataclass(frozen=True)
+class Request:
+    """One pass of one computation, and the bounds on how it may run."""
+
+    computation: ConvolutionComputation
+    which: Pass
+    lanes: int  # floats in a vector
+    max_memory_mb: float
+    max_weight_growth: float = inf
+
+    @cached_property
+    def filters(self) -> tuple[int, int]:
+        """How many the pass reads and writes."""
+        pair = self.computation.num_filters_in, self.computation.num_filters_out
+        return pair[::-1] if self.which == "backward-data" else pair
+
+    @cached_property
+    def vectors(self) -> tuple[int, int]:
+        return ceil(self.filters[0] / self.lanes), ceil(self.filters[1] / self.lanes)
+
+
+@lru_cache(maxsize=256)
+def choose_form(request: Request, algorithm: str) -> Form:
+    """The cheapest of the direct form and the Winograd tilings that fit the request."""
+    computation = request.computation
+    if algorithm != "direct" and (stencil := find_stencil(computation)):
+        costs = {pair: _winograd_cost(request, stencil, *pair) for pair in _tilings(request, stencil)}
         best = min(costs, key=costs.__getitem__, default=None)
-        if best and (algorithm == "winograd" or costs[best] < _direct_cost(computation, which, lanes)):
-            return winograd_form(stencil, computation.height_out, *best, which)
-    return direct_form(computation, which)
+        if best and (algorithm == "winograd" or costs[best] < _direct_cost(request)):
+            return winograd_form(stencil, computation.height_out, *best, request.which)
+    return direct_form(computation, request.which)
 
 
-def _tilings(stencil: Stencil, which: Pass) -> Iterator[tuple[AxisAlgorithm, AxisAlgorithm]]:
-    """Every pair of a time and a height algorithm that saves products and is accurate enough."""
-    axes = [
-        [
-            axis_algorithm(tuple(sorted(set(offsets))), stride, size, which == "backward-data")
-            for size in range(1, MAX_OUTPUTS + 1)
-        ]
-        for offsets, stride in zip(
-            zip(*stencil.offsets, strict=True), (stencil.time_stride, stencil.height_stride), strict=True
-        )
-    ]
-    for time, height in product(*axes):
-        if time and height and 1 < time.order * height.order <= MAX_ORDER:
+def _tilings(request: Request, stencil: Stencil) -> Iterator[tuple[AxisAlgorithm, AxisAlgorithm]]:
+    """Each pair of a time and a height algorithm that saves products, is accurate enough, and fits."""
+
+    def sizes(axis: int, stride: int) -> list[AxisAlgorithm | None]:
+        offsets = tuple(sorted({offset[axis] for offset in stencil.offsets}))
+        transposed = request.which == "backward-data"
+        return [axis_algorithm(offsets, stride, size, transposed) for size in range(1, MAX_OUTPUTS + 1)]
+
+    for time, height in product(sizes(0, stencil.time_stride), sizes(1, stencil.height_stride)):
+        if (
+            time
+            and height
+            and 1 < time.order * height.order <= _MAX_ORDER
+            and time.points * height.points <= request.max_weight_growth * len(stencil.offsets)
+            and _least_workspace_mb(request, time, height) <= request.max_memory_mb
+        ):
             yield time, height
 
 
-def _filters(computation: ConvolutionComputation, which: Pass) -> tuple[int, int]:
-    """How many filters the pass reads and writes."""
-    pair = computation.num_filters_in, computation.num_filters_out
-    return pair[::-1] if which == "backward-data" else pair
-
-
-def _direct_cost(computation: ConvolutionComputation, which: Pass, lanes: int) -> float:
-    filters_in, filters_out = _filters(computation, which)
+def _direct_cost(request: Request) -> float:
+    computation = request.computation
     reads = sum(height >= 0 for step in computation.steps for height in step.height_map)
     taps = sum(map(computation.num_taps, computation.steps))
-    uses = computation.num_t_out * computation.num_images * reads + taps * WEIGHT[which]
-    return uses * filters_in * ceil(filters_out / lanes)
+    rows = (computation.input_shape if request.which == "backward-data" else computation.output_shape)[0]
+    tap_vectors = request.filters[0] * request.vectors[1]
+    per_read = tap_vectors + (_PER_GATHERED_PIXEL if request.which == "backward-params" else 0)
+    return rows * reads * per_read + _PER_WEIGHT_VECTOR[request.which] * taps * tap_vectors
 
 
-def _winograd_cost(
-    computation: ConvolutionComputation,
-    stencil: Stencil,
-    time: AxisAlgorithm,
-    height: AxisAlgorithm,
-    which: Pass,
-    lanes: int,
-) -> float:
-    filters_in, filters_out = _filters(computation, which)
+def _winograd_cost(request: Request, stencil: Stencil, time: AxisAlgorithm, height: AxisAlgorithm) -> float:
+    computation = request.computation
     frames, heights = ceil(computation.num_t_out / stencil.dilation), computation.height_out
-    if which == "backward-data":
-        frames, heights = (
-            ceil(computation.num_t_in / stencil.dilation) * stencil.time_stride,
-            stencil.height_in,
-        )
+    if request.which == "backward-data":
+        frames = ceil(computation.num_t_in / stencil.dilation) * stencil.time_stride
+        heights = stencil.height_in
     tiles = ceil(frames / time.tile) * computation.num_images * stencil.dilation * ceil(heights / height.tile)
 
-    vectors_in, vectors_out = ceil(filters_in / lanes), ceil(filters_out / lanes)
-    moved_in = height.window * (time.window + 2 * time.points) + time.points * height.points
-    moved_out = height.tile * (2 * time.tile + 2 * time.points) + 2 * time.points * height.points
-    transforms = TERM * (moved_in * vectors_in + moved_out * vectors_out) + TERM_OVERHEAD
-    products = time.points * height.points * filters_in * ceil(filters_out / lanes)
-    return tiles * transforms + (tiles + WEIGHT[which]) * products
-
-
-def _workspace_mb(
-    computation: ConvolutionComputation, time: AxisAlgorithm, height: AxisAlgorithm, which: Pass
-) -> float:
-    """An upper bound on what one thread needs for the smallest block of tiles, on any instruction set."""
-    filters_in, filters_out = (filters + 32 for filters in _filters(computation, which))
     points = time.points * height.points
-    block = 12 * points * (filters_in + max(filters_out, 128))
-    one_tile = (time.points + 1) * max(height.window, height.tile) * max(filters_in, filters_out, 160)
-    sums = points * filters_in * filters_out if which == "backward-params" else 0
-    return 4e-6 * (block + one_tile + sums)
+    moved_in = height.window * (time.window + 2 * time.points) + points
+    moved_out = height.tile * (2 * time.tile + 2 * time.points) + 2 * points
+    moved = moved_in * request.vectors[0] + moved_out * request.vectors[1]
+    weight_vectors = points * request.filters[0] * request.vectors[1]
+    per_tile = weight_vectors + _PER_VECTOR_MOVED * moved + _PER_TILE
+    return tiles * per_tile + _PER_WEIGHT_VECTOR[request.which] * weight_vectors
+
+
+def _least_workspace_mb(request: Request, time: AxisAlgorithm, height: AxisAlgorithm) -> float:
+    """An upper bound on what one thread needs for the smallest block, on any instruction set."""
+    block, padding, strip = 12, 48, 128  # in kernels/conv: ROWS, what odd_pitch may add, and STRIP
+    read, written = request.filters[0] + padding, max(request.filters[1], strip) + padding
+    points = time.points * height.points
+    one_tile = (1 + time.points + time.tile) * max(height.window, height.tile) * max(read, written)
+    sums = points * read * written if request.which == "backward-params" else 0
+    return 4e-6 * (block * points * (read + written) + one_tile + sums)

@@ -1,17 +1,26 @@
 """One convolution on the C kernels."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from ...plan.computation import ConvolutionComputation
 from .. import _kernels
 from ..base import Epilogue, Kernel, Pass
-from .choice import choose_form
+from .choice import Request, choose_form
 from .forms import Form
 from .memory import aligned_empty, run_with_workspace
 
 _NO_EPILOGUE = (None, False, None, None, 1.0)
+
+
+class _Packed(NamedTuple):
+    """A pass that is ready to run."""
+
+    form: Form
+    sizes: tuple[int, int, int]  # filters read, filters written, points
+    weights: np.ndarray
 
 
 class NativeKernel(Kernel):
@@ -83,14 +92,14 @@ class NativeKernel(Kernel):
         self._forward_only = True
 
     @cached_property
-    def _forward(self) -> tuple[Form, tuple[int, int, int], np.ndarray]:
+    def _forward(self) -> _Packed:
         packed = self._pack(self._choose("forward"), transposed=False)
         if self._forward_only:
             del self._params
         return packed
 
     @cached_property
-    def _backward_data(self) -> tuple[Form, tuple[int, int, int], np.ndarray]:
+    def _backward_data(self) -> _Packed:
         return self._pack(self._choose("backward-data"), transposed=True)
 
     @cached_property
@@ -98,20 +107,20 @@ class NativeKernel(Kernel):
         return self._choose("backward-params")
 
     def _choose(self, which: Pass) -> Form:
-        computation = self._computation
-        return choose_form(computation, which, self._algorithm, self._panel_width // 2, self._max_growth)
+        computation, lanes = self._computation, self._panel_width // 2
+        request = Request(computation, which, lanes, computation.max_memory_mb, self._max_growth)
+        return choose_form(request, self._algorithm)
 
-    def _pack(self, form: Form, transposed: bool) -> tuple[Form, tuple[int, int, int], np.ndarray]:
-        """The form, its sizes as (filters read, filters written, points), and its packed weights."""
+    def _pack(self, form: Form, transposed: bool) -> _Packed:
         filters = self._computation.num_filters_in, self._computation.num_filters_out
         read, written = filters[::-1] if transposed else filters
         weights = aligned_empty(form.points * read * self._whole_panels(written))
         run_with_workspace(_kernels.pack, self._budget, self._params, form.mix, transposed, weights)
-        return form, (read, written, form.points), weights
+        return _Packed(form, (read, written, form.points), weights)
 
     def _apply(
         self,
-        packed: tuple[Form, tuple[int, int, int], np.ndarray],
+        packed: _Packed,
         epilogue: tuple,
         source: np.ndarray,
         residual: np.ndarray | None,
@@ -119,17 +128,8 @@ class NativeKernel(Kernel):
         num_images: int,
     ) -> None:
         form, sizes, weights = packed
-        arguments = (
-            form.tables,
-            sizes,
-            weights,
-            epilogue,
-            source,
-            residual,
-            result,
-            num_images * form.dilation,
-        )
-        run_with_workspace(_kernels.apply, self._budget, *arguments)
+        operands = source, residual, result, num_images * form.dilation
+        run_with_workspace(_kernels.apply, self._budget, form.tables, sizes, weights, epilogue, *operands)
 
     def _pad_epilogue(self, epilogue: Epilogue) -> tuple:
         filters = self._computation.num_filters_out
@@ -140,15 +140,10 @@ class NativeKernel(Kernel):
             return result
 
         bias = None if epilogue.bias is None else padded(epilogue.bias, 0)
-        if epilogue.scale is None and epilogue.offset is None:
-            return bias, epilogue.relu, None, None, epilogue.residual_scale
-        return (
-            bias,
-            epilogue.relu,
-            padded(epilogue.scale, 1),
-            padded(epilogue.offset, 0),
-            epilogue.residual_scale,
-        )
+        scale = offset = None
+        if epilogue.scale is not None or epilogue.offset is not None:
+            scale, offset = padded(epilogue.scale, 1), padded(epilogue.offset, 0)
+        return bias, epilogue.relu, scale, offset, epilogue.residual_scale
 
     def _whole_panels(self, filters: int) -> int:
         return filters + -filters % self._panel_width

@@ -29,6 +29,8 @@ INLINE void convolve_rows(const int rows, const int vectors, const struct column
     vf32 sums[ROWS][2];
     FOR_UNROLLED(i, rows)
         sums[i][0] = sums[i][1] = (vf32){0};
+    FOR_UNROLLED(i, rows)
+        prefetch_pixel(c->pass, row + i, c->column + c->filter);
     for (const struct run *run = c->runs; run < c->runs_end; run++) {
         ptrdiff_t first = row + run->shift * c->pass->images;
         const float *a[ROWS];

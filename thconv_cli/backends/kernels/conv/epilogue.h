@@ -25,6 +25,15 @@ INLINE void store_some(float *to, vf32 v, ptrdiff_t count)
     memcpy(to, lanes, count * sizeof(float));
 }
 
+/* Successive rows lie too far apart for the CPU to see by itself what `finish` will touch. */
+INLINE void prefetch_pixel(const struct pass *pass, ptrdiff_t row, ptrdiff_t column)
+{
+    struct matrix residual = pass->epilogue.residual;
+    __builtin_prefetch(pass->out.data + row * pass->out.stride + column, 1);
+    if (residual.data)
+        __builtin_prefetch(residual.data + row * residual.stride + column);
+}
+
 /* Store the sums of the filters from `filter` on, in the pixel that starts at out[row][column]. */
 INLINE void finish(const int vectors, vf32 *sums, const struct pass *pass, ptrdiff_t row, ptrdiff_t column,
                    ptrdiff_t filter)
