@@ -43,8 +43,8 @@ bool borrow_matrix(struct loans *loans, PyObject *object, const char *name, enum
     return false;
 }
 
-void *borrow_array(struct loans *loans, PyObject *object, const char *name, enum access access,
-                   char format, ptrdiff_t *length)
+void *borrow_array(struct loans *loans, PyObject *object, const char *name, enum access access, char format,
+                   ptrdiff_t *length)
 {
     int flags = PyBUF_C_CONTIGUOUS | (access ? PyBUF_WRITABLE : 0);
     Py_buffer *view = borrow(loans, object, name, flags, format);

@@ -21,8 +21,8 @@ bool borrow_matrix(struct loans *loans, PyObject *object, const char *name, enum
                    struct matrix *matrix);
 
 /* A contiguous array of any shape, of struct format 'f', 'i' or 'h'. Gives its data, or NULL. */
-void *borrow_array(struct loans *loans, PyObject *object, const char *name, enum access access,
-                   char format, ptrdiff_t *length);
+void *borrow_array(struct loans *loans, PyObject *object, const char *name, enum access access, char format,
+                   ptrdiff_t *length);
 
 void give_back(struct loans *loans);
 

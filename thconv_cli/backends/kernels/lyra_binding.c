@@ -142,7 +142,9 @@ static PyObject *lyra_stack(PyObject *Py_UNUSED(module), PyObject *arguments)
     struct lyra_stack *stack = malloc(sizeof *stack);
     if (!stack)
         return PyErr_NoMemory();
-    *stack = (struct lyra_stack){.num_features = num_features, .fixed = fixed, .input_scale = input_scale,
+    *stack = (struct lyra_stack){.num_features = num_features,
+                                 .fixed = fixed,
+                                 .input_scale = input_scale,
                                  .num_layers = (int)PyTuple_Size(layers)};
     PyObject *capsule = PyCapsule_New(stack, CAPSULE, free_stack);
     if (!capsule) {
@@ -202,8 +204,7 @@ static PyObject *lyra_push(PyObject *Py_UNUSED(module), PyObject *arguments)
     struct loans loans = {0};
     int threads = borrow_push(&loans, arrays, &push);
     if (threads) {
-        Py_BEGIN_ALLOW_THREADS
-        thc_parallel(threads, isa->lyra, &push);
+        Py_BEGIN_ALLOW_THREADS thc_parallel(threads, isa->lyra, &push);
         Py_END_ALLOW_THREADS
     }
     give_back(&loans);

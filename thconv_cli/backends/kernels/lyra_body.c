@@ -6,7 +6,7 @@
 #define _POSIX_C_SOURCE 200809L
 #include <time.h>
 
-#include "lyra_product.h"
+#include "lyra/product.h"
 #include "pool.h"
 
 /* What one thread works in. A layer reads `input` and writes `output`, and then the two change places. */

@@ -28,8 +28,7 @@
 
 /* A function whose size arguments are constants at each call, so that its loops unroll into registers. */
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
-#define FOR_UNROLLED(i, count) UNROLLED for (int i = 0; i < (count); i++)
+#define FOR_UNROLLED(i, count) _Pragma("GCC unroll 16") for (int i = 0, i##_end = (count); i < i##_end; i++)
 
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))

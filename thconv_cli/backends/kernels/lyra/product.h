@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "lyra_quads.h"
+#include "quads.h"
 
 enum { MAX_REGISTERS = VECTOR_REGISTERS / 8 }; /* of inputs in a tile: their sums take half of all */
 
@@ -41,14 +41,14 @@ struct tile {
 };
 
 /* Two blocks a turn are about 4% faster than one, and four gain little more. */
-#define EACH_BLOCK(b, layer, row) \
-    _Pragma("GCC unroll 2")       \
-    for (ptrdiff_t b = (layer).row_starts[row], end = (layer).row_starts[row + 1]; b < end; b++)
+#define EACH_BLOCK(b, layer, row)                                                                          \
+    _Pragma("GCC unroll 2") for (ptrdiff_t b = (layer).row_starts[row], end = (layer).row_starts[row + 1]; \
+                                 b < end; b++)
 
 /* Store the quads of v as the results of inputs first, first + step, ..., as far as the tile has them. */
 INLINE void store_quads(struct tile tile, vf32 v, int first, int step)
 {
-    UNROLLED for (int q = 0; q < QUADS; q++)
+    FOR_UNROLLED(q, QUADS)
         if (first + q * step < tile.inputs)
             memcpy(tile.y + (first + q * step) * tile.y_stride, (quad *)&v + q, sizeof(quad));
 }
@@ -61,16 +61,16 @@ INLINE void sum_floats(const struct product *p, struct tile tile, vf32 sums[][QU
         const float *block = (const float *)p->layer.blocks + b * BLOCK;
         const float *x = (const float *)p->x + tile.first * QUAD + p->layer.columns[b] * p->x_stride;
         if (tile.inputs == 1) {
-            UNROLLED for (int i = 0; i < BLOCK / LANES; i++)
+            FOR_UNROLLED(i, BLOCK / LANES)
                 lone[i] += load(block + i * LANES) * repeat_quad(x);
         } else {
-            UNROLLED for (int i = 0; i < QUAD; i++)
-                UNROLLED for (int r = 0; r < CEIL_DIV(tile.inputs, QUADS); r++)
+            FOR_UNROLLED(i, QUAD)
+                FOR_UNROLLED(r, CEIL_DIV(tile.inputs, QUADS))
                     sums[r][i] += repeat_quad(block + i * QUAD) * load(x + r * LANES);
         }
     }
     if (tile.inputs == 1)
-        UNROLLED for (int i = 0; i < QUAD; i++)
+        FOR_UNROLLED(i, QUAD)
             sums[0][i] = repeat_quad((const float *)lone + i * QUAD);
 }
 
@@ -79,7 +79,7 @@ INLINE void float_tile(const struct product *p, struct tile tile)
     vf32 sums[MAX_REGISTERS][QUAD] = {0};
     sum_floats(p, tile, sums);
     vf32 bias = repeat_quad((const float *)p->layer.bias + tile.row * QUAD);
-    UNROLLED for (int r = 0; r < CEIL_DIV(tile.inputs, QUADS); r++) {
+    FOR_UNROLLED(r, CEIL_DIV(tile.inputs, QUADS)) {
         /* Lane j of sum i belongs to row i ^ j. */
         vf32 near = sums[r][0] + SHUFFLE_QUADS(sums[r][1], 1, 0, 3, 2);
         vf32 far = sums[r][2] + SHUFFLE_QUADS(sums[r][3], 1, 0, 3, 2);
@@ -110,17 +110,17 @@ INLINE void sum_shorts(const struct product *p, struct tile tile, vu32 sums[][QU
         const int16_t *block = (const int16_t *)p->layer.blocks + b * BLOCK;
         const int16_t *x = (const int16_t *)p->x + tile.first * QUAD + p->layer.columns[b] * p->x_stride;
         if (tile.inputs == 1) {
-            UNROLLED for (int i = 0; i < CEIL_DIV(BLOCK, 2 * LANES); i++)
+            FOR_UNROLLED(i, CEIL_DIV(BLOCK, 2 * LANES))
                 lone[i] += multiply_pairs(load_short_quads(block + i * 2 * LANES), repeat_short_quad(x));
         } else {
-            UNROLLED for (int i = 0; i < QUAD; i++)
-                UNROLLED for (int r = 0; r < CEIL_DIV(tile.inputs, 2 * QUADS); r++)
+            FOR_UNROLLED(i, QUAD)
+                FOR_UNROLLED(r, CEIL_DIV(tile.inputs, 2 * QUADS))
                     sums[r][i] += multiply_pairs(repeat_short_quad(block + i * QUAD),
                                                  load_short_quads(x + r * 2 * LANES));
         }
     }
     if (tile.inputs == 1)
-        UNROLLED for (int i = 0; i < QUAD; i++)
+        FOR_UNROLLED(i, QUAD)
             sums[0][i] = (vu32)repeat_short_quad((const uint32_t *)lone + 2 * i);
 }
 
@@ -129,7 +129,7 @@ INLINE void wrapping_tile(const struct product *p, struct tile tile, enum lyra_a
     vu32 sums[MAX_REGISTERS][QUAD] = {0};
     sum_shorts(p, tile, sums);
     vu32 bias = (vu32)repeat_quad((const int32_t *)p->layer.bias + tile.row * QUAD);
-    UNROLLED for (int r = 0; r < CEIL_DIV(tile.inputs, 2 * QUADS); r++) {
+    FOR_UNROLLED(r, CEIL_DIV(tile.inputs, 2 * QUADS)) {
         /* Four lanes serve two inputs, an even one and an odd one: here rows 0 and 1, then rows 2 and 3. */
         vu32 upper = sums[r][0] + SHUFFLE_QUADS(sums[r][1], 1, 0, 3, 2);
         vu32 lower = sums[r][2] + SHUFFLE_QUADS(sums[r][3], 1, 0, 3, 2);
@@ -144,20 +144,20 @@ INLINE void wrapping_tile(const struct product *p, struct tile tile, enum lyra_a
 INLINE void ordered_tile(const struct product *p, struct tile tile)
 {
     vf32 sums[MAX_REGISTERS];
-    UNROLLED for (int r = 0; r < MAX_REGISTERS; r++)
+    FOR_UNROLLED(r, MAX_REGISTERS)
         sums[r] = repeat_quad((const float *)p->layer.bias + tile.row * QUAD);
     EACH_BLOCK(b, p->layer, tile.row) {
         const int32_t *block = (const int32_t *)p->layer.blocks + b * BLOCK;
         const float *x = (const float *)p->x + tile.first * QUAD + p->layer.columns[b] * p->x_stride;
-        UNROLLED for (int r = 0; r < CEIL_DIV(tile.inputs, QUADS); r++) {
+        FOR_UNROLLED(r, CEIL_DIV(tile.inputs, QUADS)) {
             vu32 v = (vu32)to_ints(load(x + r * LANES));
             vu32 channels[QUAD] = {SHUFFLE_QUADS(v, 0, 0, 0, 0), SHUFFLE_QUADS(v, 1, 1, 1, 1),
                                    SHUFFLE_QUADS(v, 2, 2, 2, 2), SHUFFLE_QUADS(v, 3, 3, 3, 3)};
-            UNROLLED for (int i = 0; i < QUAD; i++)
+            FOR_UNROLLED(i, QUAD)
                 sums[r] += to_floats((vi32)((vu32)repeat_quad(block + i * QUAD) * channels[i]));
         }
     }
-    UNROLLED for (int r = 0; r < CEIL_DIV(tile.inputs, QUADS); r++)
+    FOR_UNROLLED(r, CEIL_DIV(tile.inputs, QUADS))
         store_quads(tile, shift_away(&p->layer, sums[r]), r * QUADS, 1);
 }
 

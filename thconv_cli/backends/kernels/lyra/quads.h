@@ -1,8 +1,8 @@
 /* What Lyra's kernels add to vec.h. A register of floats holds the same quad of QUADS successive vectors. */
 #pragma once
 
-#include "lyra.h"
-#include "vec.h"
+#include "../lyra.h"
+#include "../vec.h"
 
 #if defined(__x86_64__)
 #include <immintrin.h>
