@@ -192,3 +192,10 @@ def test_a_bad_wspecifier_is_refused(workdir, wspecifier, message):
     with pytest.raises(ThconvError, match=message):
         save(wspecifier, [])
     assert os.listdir() == []
+
+
+@pytest.mark.parametrize("rows", [9, 256, 257, 700])
+def test_compressed_matrices_of_any_length_decode_as_in_kaldi(workdir, rng, kaldi, rows):
+    save("ark:c.ark", [("utt", rng.standard_normal((rows, 13), np.float32))], compress=True)
+    kaldi("copy-feats", "ark:c.ark", "ark:plain.ark")
+    assert_same(load("ark:c.ark"), load("ark:plain.ark"), 1e-6)

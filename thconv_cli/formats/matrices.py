@@ -8,7 +8,6 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from . import kaldiio_codec
 from .limits import MAX_ELEMENTS, MAX_TEXT_BYTES
 from .source import Source, quote
 
@@ -56,7 +55,11 @@ def encode_array(array: np.ndarray, binary: bool) -> Iterable[bytes | memoryview
     array = np.ascontiguousarray(array, "<f4")
     if array.size == 0:
         array = array.reshape((0,) * array.ndim)
-    return kaldiio_codec.encode(array) if binary else _encode_text(array)
+    if not binary:
+        return _encode_text(array)
+    if array.ndim == 2:
+        return struct.pack("<4siBi", b"FM \4", len(array), 4, array.shape[1]), array.data
+    return struct.pack("<4si", b"FV \4", len(array)), array.data
 
 
 def _encode_text(array: np.ndarray) -> Iterator[bytes]:
@@ -108,7 +111,12 @@ def _read_data(
         raise source.error(f"the header claims {describe_shape(shape)}, but {rule}")
     if count == 0:
         return np.zeros((0,) * len(shape), np.float32)
-    return kaldiio_codec.decode(header, read_block(source, shape[-1] * column_bytes + count * value_bytes))
+    data = read_block(source, shape[-1] * column_bytes + count * value_bytes)
+    if header.startswith(b"F"):
+        return np.ndarray(shape, "<f4", data)
+    from .kaldiio_codec import decode  # only here, as most commands can start without it
+
+    return decode(header, shape, data)
 
 
 def read_block(source: Source, size: int) -> np.ndarray:

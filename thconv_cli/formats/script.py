@@ -25,6 +25,7 @@ from .tokens import Reader, open_reader
 
 log = logging.getLogger(__name__)
 
+_KEY_AND_TARGET = re.compile(r"(\S+)\s+(.+)", re.ASCII)
 _RANGED = re.compile(r"(.+)\[([^][]*:[^][]*)\]")
 _SPAN = re.compile(r" *([0-9]{1,10}) *: *([0-9]{1,10}) *")
 _SPARE_ROWS = 3  # segment times are rounded, so Kaldi lets a range pass the last row by this much
@@ -40,10 +41,11 @@ def script_lines(reader: Reader) -> Iterator[ScriptLine]:
     if reader.binary:
         raise reader.error("expected the lines of an scp file, found a binary object")
     for number, text in numbered_lines(reader, comments=False):
-        words = os.fsencode(text).split(None, 1)
-        if len(words) < 2:
-            raise reader.error(f"expected a key and a file name, found only {quote(words[0])}", number)
-        line = ScriptLine(os.fsdecode(words[0]), os.fsdecode(words[1]), number)
+        if not (words := _KEY_AND_TARGET.match(text)):
+            raise reader.error(
+                f"expected a key and a file name, found only {quote(os.fsencode(text))}", number
+            )
+        line = ScriptLine(words[1], words[2], number)
         try:
             encode_key(line.key)
         except ThconvError as error:
