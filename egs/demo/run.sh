@@ -42,6 +42,8 @@ thconv backward --frame-subsampling-factor=3 --input-deriv=ark:- --params-deriv=
 
 echo "4. A plan of the second layer for one chunk: outputs t = 30, 33, ..., 177 from inputs t = 29 to 178"
 thconv compile cnn2.config '(0,29:178)' '(0,30:177:3)' cnn2.plan
+thconv inspect cnn2.plan
+echo
 sed 's/$/[29:178]/' hidden.scp >chunks.scp
 thconv forward cnn2.plan cnn2.params scp:chunks.scp ark:chunks_output.ark
 

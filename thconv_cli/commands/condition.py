@@ -1,33 +1,15 @@
 """thconv condition: Lyra's conditioning stack over a table of features."""
 
-from typing import Any
-
 import click
 
-from ..errors import ThconvError
-from ..lyra.architecture import DEFAULT_PREFIX, LAYERS, PRECISIONS, SILENCE_VALUE
+from ..lyra.architecture import DEFAULT_PREFIX, LAYERS, SILENCE_VALUE
 from ..lyra.conditioning import Conditioning
 from ..lyra.number_formats import exponent_bits_by_layer
 from ..lyra.weights import stored_exponent_bits
 from .base import INPUT, NUMBER, OUTPUT, ComputeOptions, command, compute_options, flag, strict_option
 from .logs import log
 from .loop import map_table, stream_table
-
-
-class _ExponentBits(click.ParamType):
-    name = "N"
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> list[int] | None:
-        if not value.strip():
-            return None
-        numbers = [click.INT.convert(word, param, ctx) for word in value.replace(",", " ").split()]
-        try:
-            exponent_bits_by_layer(numbers)
-        except ThconvError as error:
-            self.fail(str(error), param, ctx)
-        return numbers
+from .lyra_options import exponent_bits_option, precision_option
 
 
 @command(
@@ -37,16 +19,11 @@ class _ExponentBits(click.ParamType):
     """
 )
 @click.option("--prefix", default=DEFAULT_PREFIX, help="How the names of the model's files begin.")
-@click.option("--precision", type=click.Choice(PRECISIONS), default="float", help="The number format.")
+@precision_option
 @click.option(
     "--silence-value", type=NUMBER, default=SILENCE_VALUE, help="Fills the frame before each utterance."
 )
-@click.option(
-    "--exponent-bits",
-    type=_ExponentBits(),
-    help="For fixed16: one number for all, or 18 with commas: weights then inputs, layer by layer. "
-    "The default is Lyra's.",
-)
+@exponent_bits_option
 @flag("--streaming", help="Take entries with one key as pieces of an utterance, and answer each at once.")
 @strict_option
 @compute_options

@@ -24,6 +24,7 @@ COMMANDS = {
     "init": "Make random parameters for a convolution.",
     "compile": "Compile a convolution for given input and output indexes.",
     "copy": "Copy an object, or a part of one, as text or binary.",
+    "inspect": "Explain a model, plan, network or Lyra stack, as text, JSON or a picture.",
     "forward": "Run one convolution over a table of features.",
     "backward": "Compute a convolution's derivatives.",
     "compute": "Run an nnet3 network, like nnet3-compute.",

@@ -1,0 +1,181 @@
+"""thconv inspect"""
+
+import os
+
+import click
+from click.core import ParameterSource
+
+from ..backends import get_backend
+from ..errors import ThconvError
+from ..formats.names import parse_input
+from ..formats.streams import open_output
+from ..formats.tables import read_table
+from ..formats.tokens import Reader
+from ..lyra.architecture import DEFAULT_PREFIX
+from ..lyra.conditioning import Conditioning
+from ..lyra.weights import find_prefixes
+from ..network.limits import MAX_CONTEXT
+from ..network.network import Network
+from ..network.nnet import FIRST_TOKENS, Nnet
+from ..plan.computation import ConvolutionComputation
+from ..plan.objects import Object, as_config, load, read_any, wrong_kind
+from ..plan.plan import Plan
+from ..report.facts import Facts, as_json
+from ..report.lyra import StackFacts, stack_facts
+from ..report.model import model_facts
+from ..report.network import NetworkFacts, network_facts
+from ..report.plan import computation_facts, plan_facts
+from ..report.plots import check_can_plot, save_plot
+from ..report.profile import NetworkProfiler, Profile, Profiler, StackProfiler
+from ..report.text import as_text
+from .base import INPUT, OUTPUT, ComputeOptions, command, compute_options, flag
+from .logs import log
+from .loop import Utterances
+from .lyra_options import exponent_bits_option, precision_option
+
+_PLAN, _NETWORK, _STACK = "a plan", "a network", "a Lyra folder"
+_OPTION_IS_FOR = {
+    "stages": [_PLAN],
+    "profile": [_NETWORK, _STACK],
+    "frame_subsampling_factor": [_NETWORK],
+    "output_node": [_NETWORK],
+    "xvector": [_NETWORK],
+    "prefix": [_STACK],
+    "precision": [_STACK],
+    "exponent_bits": [_STACK],
+}
+
+
+@command(
+    example="""
+        thconv inspect --stages --plot=plan.png conv.plan
+        thconv inspect --frame-subsampling-factor=3 --profile=scp:feats.scp final.mdl
+        thconv inspect --json lyra/wavegru
+    """
+)
+@flag("--json", help="Print the facts as JSON, under stable keys.")
+@flag("--stages", help="For a plan: replay its compilation, and show what each stage changed.")
+@click.option("--plot", type=OUTPUT, help="Also draw a picture: .png, .svg or .pdf. Needs matplotlib.")
+@click.option(
+    "--profile",
+    type=INPUT,
+    metavar="RSPECIFIER",
+    help="For a network or a Lyra stack: time each layer on these features.",
+)
+@click.option(
+    "--frame-subsampling-factor",
+    type=click.IntRange(1, MAX_CONTEXT),
+    default=1,
+    metavar="N",
+    help="For a network: its output is wanted at every Nth frame; chain models use 3.",
+)
+@click.option("--output-node", default="output", metavar="NAME", help="For a network: the node to compute.")
+@flag("--xvector", help="For a network: one output a chunk, as in compute-xvector.")
+@click.option(
+    "--prefix", help=f"For a Lyra folder: which stack. The default is its only one, or {DEFAULT_PREFIX}."
+)
+@precision_option
+@exponent_bits_option
+@compute_options
+@click.argument("name", metavar="OBJECT", type=INPUT)
+def main(
+    json: bool,
+    stages: bool,
+    plot: str | None,
+    profile: str | None,
+    frame_subsampling_factor: int,
+    output_node: str,
+    xvector: bool,
+    prefix: str | None,
+    precision: str,
+    exponent_bits: list[int] | None,
+    options: ComputeOptions,
+    name: str,
+) -> None:
+    """Say what will run, at what cost and with how much context.
+
+    OBJECT is a convolution's config, model or component, a plan, a bare computation, an nnet3 network
+    (.raw or .mdl), or a folder of Lyra's weights. Its kind is detected.
+    """
+    if plot:
+        check_can_plot(plot)
+    source = parse_input(name).shown
+    found = None if os.path.isdir(name) else load(name, _read)
+    backend = get_backend(**options)
+
+    facts: Facts
+    if found is None:
+        _check_options(source, _STACK)
+        facts = _inspect_stack(name, prefix, precision, exponent_bits, profile, options)
+    elif isinstance(found, Nnet):
+        _check_options(source, _NETWORK)
+        network = Network(found, backend, frame_subsampling_factor, output_node)
+        facts = _inspect_network(network, xvector, profile)
+    elif isinstance(found, Plan):
+        _check_options(source, _PLAN)
+        facts = plan_facts(found, backend, with_stages=stages)
+    elif isinstance(found, ConvolutionComputation):
+        _check_options(source, "a bare computation")
+        facts = computation_facts(found, backend)
+    elif config := as_config(found):
+        _check_options(source, "a model")
+        facts = model_facts(config.model)
+    else:
+        raise wrong_kind(name, found, "a model, plan, computation, network or Lyra folder")
+
+    with open_output("-") as output:
+        output.write(os.fsencode(as_json(facts, source) if json else as_text(facts, source)))
+    if plot:
+        save_plot(facts, source, plot)
+        log.info(f"Drew {plot}")
+
+
+def _read(reader: Reader) -> Nnet | Object:
+    return Nnet.read(reader) if reader.peek_token() in FIRST_TOKENS else read_any(reader)
+
+
+def _check_options(source: str, kind: str) -> None:
+    """Refuse a request that this kind of object cannot meet, and warn of a setting that it does not use."""
+    context = click.get_current_context()
+    for name, kinds in _OPTION_IS_FOR.items():
+        is_set = context.params[name] and context.get_parameter_source(name) != ParameterSource.DEFAULT
+        if is_set and kind not in kinds:
+            option = "--" + name.replace("_", "-")
+            problem = f"{option} is for {' or '.join(kinds)}, but {source} is {kind}"
+            if name in ("stages", "profile"):
+                raise ThconvError(problem)
+            log.warning(f"{problem}: ignoring it")
+
+
+def _inspect_network(network: Network, xvector: bool, rspecifier: str | None) -> NetworkFacts:
+    if xvector and network.ivector_dim:
+        raise ThconvError(f"{network.nnet.name} needs i-vectors, which --xvector does not allow")
+    graph = network.optimised
+    program = network.bind(graph, network.schedule_of(graph, step=0)) if xvector else network.program
+    profile = _profile(NetworkProfiler(graph, program), rspecifier) if rspecifier else None
+    return network_facts(network, program, profile)
+
+
+def _inspect_stack(
+    folder: str,
+    prefix: str | None,
+    precision: str,
+    exponent_bits: list[int] | None,
+    rspecifier: str | None,
+    options: ComputeOptions,
+) -> StackFacts:
+    prefixes = find_prefixes(folder)
+    if not prefixes:
+        raise ThconvError(
+            f"{folder} is a folder, but has no Lyra stack: no file is named *_conv1d_bias.raw.gz"
+        )
+    prefix = prefix or (prefixes[0] if len(prefixes) == 1 else DEFAULT_PREFIX)
+    stack = Conditioning.load(folder, prefix, precision, exponent_bits=exponent_bits, **options)
+    profile = _profile(StackProfiler(stack), rspecifier) if rspecifier else None
+    return stack_facts(stack, folder, prefix, exponent_bits, profile)
+
+
+def _profile(profiler: Profiler, rspecifier: str) -> Profile:
+    with Utterances() as loop, read_table(rspecifier) as table:
+        loop.run(table, lambda key, feats: profiler.add(feats))
+    return profiler.result()

@@ -1,0 +1,130 @@
+"""Timing each layer of a network or a Lyra stack, over the utterances that it is given."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from time import perf_counter
+
+import numpy as np
+
+from ..backends.base import Array
+from ..lyra.conditioning import Conditioning
+from ..network.chunks import ChunkOptions, compute_utterance, compute_xvector
+from ..network.executor import Program
+from ..network.graph import OUTPUT, Function, Graph
+from ..network.tape import Tap
+
+_LYRA_FRAMES_A_PUSH = 256  # the released model's output is 96 kB a frame
+_FEWEST_XVECTOR_FRAMES = 100  # the default of compute-xvector's --min-chunk-size
+
+
+@dataclass(frozen=True)
+class LayerTime:
+    name: str
+    seconds: float
+    share: float
+    multiply_adds: int
+    gflops: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    num_utterances: int
+    num_frames: int
+    seconds: float
+    frames_per_second: float
+    gflops: float
+    layers: list[LayerTime]
+
+
+class Profiler(ABC):
+    """Call `add` for each utterance, then `result`."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        self._num_utterances = self._num_frames = 0
+        self._wall_seconds = 0.0
+        self._clear_layers()
+
+    def add(self, feats: np.ndarray) -> None:
+        if not self._num_utterances:
+            self._run(feats)  # once beforehand, so that packing the weights is not counted
+            self._clear_layers()
+        began = perf_counter()
+        self._run(feats)
+        self._wall_seconds += perf_counter() - began
+        self._num_utterances += 1
+        self._num_frames += len(feats)
+
+    def result(self) -> Profile:
+        in_layers = sum(self._seconds.values()) or 1.0
+        layers = [
+            LayerTime(name, seconds, seconds / in_layers, work, _gflops(work, seconds))
+            for (name, seconds), work in zip(self._seconds.items(), self._multiply_adds.values(), strict=True)
+        ]
+        return Profile(
+            num_utterances=self._num_utterances,
+            num_frames=self._num_frames,
+            seconds=self._wall_seconds,
+            frames_per_second=self._num_frames / self._wall_seconds,
+            gflops=_gflops(sum(self._multiply_adds.values()), self._wall_seconds),
+            layers=layers,
+        )
+
+    @abstractmethod
+    def _run(self, feats: np.ndarray) -> None:
+        """Compute an utterance, and `_record` what each layer did."""
+
+    def _record(self, name: str, seconds: float, multiply_adds: int) -> None:
+        self._seconds[name] += seconds
+        self._multiply_adds[name] += multiply_adds
+
+    def _clear_layers(self) -> None:
+        self._seconds = dict.fromkeys(self._names, 0.0)
+        self._multiply_adds = dict.fromkeys(self._names, 0)
+
+
+class NetworkProfiler(Profiler):
+    """Each utterance is one chunk. The i-vector, whose values do not change the time, is zero."""
+
+    def __init__(self, graph: Graph, program: Program) -> None:
+        costs = {name: node.op.multiply_adds for name, node in graph.items() if node.op and name != OUTPUT}
+        super().__init__(list(costs))
+        timed = {name: self._timed(name, program.functions[name], cost) for name, cost in costs.items()}
+        self._program = replace(program, functions=program.functions | timed)
+        self._ivector = np.zeros(program.ivector_dim, np.float32) if program.ivector_dim else None
+
+    def _timed(self, name: str, function: Function, cost_of_a_frame: int) -> Function:
+        def timed(times: range, taps: Sequence[Tap]) -> Array:
+            began = perf_counter()
+            values = function(times, taps)
+            self._program.backend.download(values[0, 0, :1])  # waits for a GPU to finish
+            self._record(name, perf_counter() - began, cost_of_a_frame * len(times) * values.shape[1])
+            return values
+
+        return timed
+
+    def _run(self, feats: np.ndarray) -> None:
+        schedule = self._program.schedule
+        if schedule.step:
+            compute_utterance(self._program, feats, self._ivector, ChunkOptions())
+        else:
+            compute_xvector(self._program, feats, len(feats), _FEWEST_XVECTOR_FRAMES, pad_input=True)
+
+
+class StackProfiler(Profiler):
+    def __init__(self, stack: Conditioning) -> None:
+        self._stack = stack
+        self._costs = stack.weights.multiply_adds()
+        super().__init__(list(self._costs))
+
+    def _run(self, feats: np.ndarray) -> None:
+        stream = self._stack.stream()
+        for first in range(0, len(feats), _LYRA_FRAMES_A_PUSH):
+            frames = feats[first : first + _LYRA_FRAMES_A_PUSH]
+            for name, seconds in stream.profile(frames).items():
+                self._record(name, seconds, self._costs[name] * len(frames))
+
+
+def _gflops(multiply_adds: int, seconds: float) -> float:
+    return 2e-9 * multiply_adds / seconds if seconds else 0.0
