@@ -82,7 +82,8 @@ def test_a_layers_context_is_that_of_the_network_that_ends_there(facts, workdir,
     found = facts("final.raw")
     assert (found["left_context"], found["right_context"]) == twin.context()
     for layer in found["layers"]:
-        if "/" not in layer["name"] and not layer["fused"] and "Offset" not in twin.text:
+        # Only a whole node that has a value at every time can be a network's output.
+        if "/" not in layer["name"] and not layer["fused"] and layer["operation"] != "statistics":
             cut = read_network("final.raw", output_node=layer["name"])
             assert (layer["left_context"], layer["right_context"]) == (cut.left_context, cut.right_context)
 

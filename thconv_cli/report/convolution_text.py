@@ -60,7 +60,6 @@ def _stencil(model: ModelFacts) -> list[str]:
 
 
 def plan_sections(plan: PlanFacts) -> list[list[str]]:
-    kernels = ", ".join(f"{which.replace('_', '-')} {method}" for which, method in plan.kernels.items())
     totals = {
         "Multiply-adds": f"{amount(plan.multiply_adds)} a pass, {_waste(plan)}",
         "Layer": _layer(plan),
@@ -69,7 +68,7 @@ def plan_sections(plan: PlanFacts) -> list[list[str]]:
         "Appended": _appended(plan),
         "Temporary": _temporary(plan),
         "Backend": plan.backend,
-        "Kernels": kernels,
+        "Kernels": _kernels(plan),
     }
     header, *steps = table(
         [_step_row(number, step, plan.height_out) for number, step in enumerate(plan.steps)],
@@ -121,6 +120,12 @@ def _temporary(plan: PlanFacts) -> str:
     limit = f" (limit {plan.max_memory_mb:g} MB)" if plan.max_memory_mb else ""
     size = f"{plan.temp_rows} x {plan.temp_cols} = {amount(plan.temp_mb * 1e6)}B{limit}"
     return f"{size} for Kaldi's copies, in {counted(plan.num_chunks, 'chunk')}"
+
+
+def _kernels(plan: PlanFacts) -> str:
+    if len(set(plan.kernels.values())) == 1:
+        return f"{plan.kernels['forward']}, in all three passes"
+    return ", ".join(f"{which.replace('_', '-')} {method}" for which, method in plan.kernels.items())
 
 
 def _step_row(number: int, step: StepFacts, height_out: int) -> dict[str, str]:

@@ -22,6 +22,7 @@ _STYLE = {
     "axes.titlesize": 10,
     "axes.titlelocation": "left",
     "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-6, 11),  # any 32-bit time in full
     "legend.frameon": False,
     "savefig.dpi": 110,
 }

@@ -61,19 +61,18 @@ def _draw_context(axes: Axes, facts: NetworkFacts | StackFacts) -> None:
     layers: Layers = facts.layers
     required = [(layer.left_context, layer.right_context) for layer in layers]
     reached = [(layer.left_reach, layer.right_reach) for layer in layers]
-    if reached != required:
-        _draw_spans(axes, reached, PALE_BLUE, "optional frames")
-    _draw_spans(axes, required, SLATE, "required frames")
-    axes.use_sticky_edges = False
+    optional_bars = _draw_spans(axes, reached, PALE_BLUE, "optional frames") if reached != required else None
+    required_bars = _draw_spans(axes, required, SLATE, "required frames")
+    _label(axes, optional_bars or required_bars, [f"{-left}:{right}" for left, right in reached])
     axes.axvline(0, color="black", linewidth=0.6)
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     axes.set_title(f"Context: {facts.left_context} left, {facts.right_context} right")
     axes.set_xlabel("input frames read, relative to t")
 
 
-def _draw_spans(axes: Axes, spans: list[tuple[int, int]], colour: str, label: str) -> None:
+def _draw_spans(axes: Axes, spans: list[tuple[int, int]], colour: str, label: str) -> BarContainer:
     starts, widths = [-left - 0.5 for left, _ in spans], [left + 1 + right for left, right in spans]
-    axes.barh(range(len(spans)), widths, left=starts, color=colour, label=label)
+    return axes.barh(range(len(spans)), widths, left=starts, color=colour, label=label)
 
 
 def _draw_time(axes: Axes, profile: Profile) -> None:
@@ -88,4 +87,4 @@ def _draw_time(axes: Axes, profile: Profile) -> None:
 
 def _label(axes: Axes, bars: BarContainer, labels: Sequence[str]) -> None:
     axes.bar_label(bars, list(labels), padding=2, fontsize=7, color=GREY)
-    axes.margins(x=0.22)
+    axes.margins(x=0.2)
