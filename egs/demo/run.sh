@@ -7,19 +7,11 @@ set -euo pipefail
 
 demo=$(cd "$(dirname "$0")" && pwd)
 dir=${1:-$demo/exp}
+# shellcheck source=egs/common.sh
+. "$demo/../common.sh"
 
-if [[ -z ${THCONV:-} ]]; then
-  "$demo/../../bin/setup"
-  THCONV=$demo/../../.venv/bin/thconv
-fi
-
-mkdir -p "$dir"
 cp "$demo"/conf/cnn{1,2}.config "$demo/data/feats.ark" "$dir"
 cd "$dir"
-: >log
-trap '[[ $? -eq 0 ]] || { tail -n 3 log; echo "The demo failed: see $PWD/log"; } >&2' EXIT
-
-thconv() { command "$THCONV" "$@" 2>>log; }
 
 thconv --version
 

@@ -12,18 +12,8 @@ here=$(cd "$(dirname "$0")" && pwd)
 dir=${EXP_DIR:-$here/exp}
 model=${1:-$dir/random}
 wavs=("${@:2}")
-
-if [[ -z ${THCONV:-} ]]; then
-  "$here/../../bin/setup"
-  THCONV=$here/../../.venv/bin/thconv
-fi
-python=$(dirname "$(command -v "$THCONV")")/python
-
-mkdir -p "$dir"
-: >"$dir/log"
-trap '[[ $? -eq 0 ]] || { tail -n 3 "$dir/log"; echo "The example failed: see $dir/log"; } >&2' EXIT
-
-thconv() { command "$THCONV" "$@" 2>>"$dir/log"; }
+# shellcheck source=egs/common.sh
+. "$here/../common.sh"
 
 if [[ -z ${1:-} ]]; then
   echo "No MODEL-DIR was given: making random block-sparse weights of Lyra's shape in $model"

@@ -31,6 +31,7 @@ COMMANDS = {
     "compute-xvector": "Extract x-vectors, like nnet3-xvector-compute.",
     "condition": "Run Lyra's conditioning stack.",
     "copy-feats": "Copy a table between ark, scp, text and HDF5.",
+    "split-scp": "Cut an scp into parts of equal frame count, for parallel jobs.",
     "sum": "Add matrices, vectors or tables, with weights.",
     "compare": "Check a table against a reference.",
 }

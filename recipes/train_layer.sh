@@ -1,0 +1,168 @@
+#!/usr/bin/env bash
+# Trains one convolution layer towards targets, by gradient descent on the mean squared error.
+# Each job runs `forward | sum | backward` on its part of the data, and the jobs' gradients are summed.
+#
+# Usage: train_layer.sh [OPTIONS] DATA TARGETS CONFIG DIR
+#  e.g.: train_layer.sh --nj 8 --num-iters 30 data/noisy data/clean conv.config exp/denoise
+#
+# DATA and TARGETS are folders with feats.scp, or scp files. It writes DIR/final.params, DIR/final.bias and
+# DIR/loss. A rerun goes on from the last finished iteration. It starts again if the data, the config or any
+# option but --num-iters and --cmd has changed.
+#
+#   --nj N               the number of jobs (4)
+#   --cmd CMD            the launcher: local.sh (default), slurm.sh, or Kaldi's, with its options
+#   --stage N            do the iterations from N on again; the first is 1
+#   --num-iters N        the number of steps, each over all the data (20)
+#   --learning-rate R    the step for a unit of gradient (auto: a stable one, from the features' power)
+#   --momentum M         the share of the last step that is added to the next (0)
+#   --train-bias BOOL    if false, the layer has no bias (true)
+#   --init-params FILE   start from these, and not from `thconv init`
+#   --init-bias FILE     likewise
+#   --srand N            the seed for `thconv init` (0)
+#
+# These go to `thconv forward` and `thconv backward`:
+#   --frame-subsampling-factor --edges --num-threads --backend --algorithm --use-gpu
+set -euo pipefail
+# shellcheck source=recipes/lib/recipe.sh
+. "$(dirname "$(readlink -f "$0")")/lib/recipe.sh"
+
+num_iters=20
+learning_rate=auto
+momentum=0
+train_bias=true
+init_params=''
+init_bias=''
+srand=0
+
+parse_options "num-iters learning-rate momentum train-bias init-params init-bias srand" \
+  "frame-subsampling-factor edges" "$@"
+require_arguments DATA TARGETS CONFIG DIR
+feats=$(scp_of "${arguments[0]}")
+targets=$(scp_of "${arguments[1]}")
+config=${arguments[2]}
+
+require_value num_iters '[1-9][0-9]{0,8}' "a whole number from 1 up"
+require_value learning_rate 'auto|([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?' "auto, or a number such as 0.01"
+require_value momentum '0|0?\.[0-9]+' "a number from 0 to below 1, such as 0.9"
+require_value train_bias 'true|false' "true or false"
+[[ $train_bias == true || -z $init_bias ]] || die "--init-bias needs --train-bias true" 2
+require_files "$feats" "$targets" "$config" "$init_params" "$init_bias"
+
+weights=(params)
+[[ $train_bias == false ]] || weights+=(bias)
+
+# DIR/iters/I holds the weights after I iterations, and the loss before the last of them.
+# It is made as DIR/iters/next and then renamed, so it is there only if it is whole.
+job_variables=(config iter train_bias)
+job() {
+  local now=$dir/iters/$((iter - 1)) part=$dir/split/$1 out=$dir/jobs/$1 bias=''
+  [[ $train_bias == false ]] || bias=$now/bias
+  "$thconv" forward "${options[@]}" --bias="$bias" "$config" "$now/params" "scp:$part/feats.scp" ark:- |
+    { "$thconv" sum --scales=1,-1 ark:- "scp:$part/paired.scp" ark:- 2>&1 >&3 | tee "$out.error" >&2; } 3>&1 |
+    "$thconv" backward "${options[@]}" --params-deriv="$out.params" --bias-deriv="$out.bias" \
+      "$config" "$now/params" "scp:$part/feats.scp" ark:-
+}
+job_outputs() { printf '%s\n' "$dir/jobs/$1".{params,bias,error}; }
+job_inputs() { echo "$settings $iter" && digest_files "$dir/iters/$((iter - 1))"/{params,bias}; }
+
+# totals LOG...: the sum of squares and the number of elements that `thconv sum` gave, over all these logs.
+totals() {
+  LC_ALL=C awk '/^LOG .* Sum of squares is / { squares += $(NF - 3); count += $(NF - 1) }
+    / Sum of squares is (nan|inf) / { broken = 1 }
+    END { if (broken) print "nan", count; else printf "%.17g %.0f\n", squares, count }' "$@"
+}
+calculate() { LC_ALL=C awk "BEGIN { printf \"%.9g\", $1 }"; }
+
+# The trace of the loss's Hessian for one filter bounds the curvature, so its inverse is a stable step.
+stable_learning_rate() {
+  local squares num_values num_params num_filters
+  logged power sum "scp:$feats" ark:/dev/null
+  read -r squares num_values < <(totals "$dir/log/power.log")
+  [[ $squares != nan ]] || die "$feats holds a NaN or an infinity; 'thconv copy-feats --strict' finds it"
+  read -r _ num_params < <(totals "$dir/log/init.params.log")
+  read -r _ num_filters < <(totals "$dir/log/init.bias.log")
+  learning_rate=$(calculate "$num_filters / (2 * ($num_params / $num_filters * $squares / $num_values + 1))")
+}
+
+initialise() {
+  local next=$dir/iters/next
+  rm -rf "$dir/iters"
+  mkdir -p "$next"
+  logged init init --srand="$srand" --bias="$next/random.bias" "$config" "$next/random.params"
+  logged init.params sum --strict "${init_params:-$next/random.params}" "$next/params"
+  logged init.bias sum --strict "${init_bias:-$next/random.bias}" "$next/bias"
+  [[ $learning_rate != auto ]] || stable_learning_rate
+  echo "$learning_rate" >"$next/learning_rate"
+  echo "$settings" >"$next/settings"
+  rm "$next"/random.*
+  mv "$next" "$dir/iters/0"
+}
+
+# next = now + momentum * (now - before) - learning_rate * gradient
+take_step() {
+  local now=$dir/iters/$((iter - 1)) before=$dir/iters/$((iter > 1 ? iter - 2 : 0)) next=$dir/iters/next
+  local parts=() squares count scale scales n kind
+  for ((n = 1; n <= nj; n++)); do parts+=("$dir/jobs/$n"); done
+  read -r squares count < <(totals "${parts[@]/%/.error}")
+  [[ $squares != nan ]] ||
+    die "the loss is not finite in iteration $iter: lower --learning-rate, or look for NaN in the data"
+  scale=$(calculate "-2 * $learning_rate / $count")
+  scales=$(calculate "1 + $momentum"),-$momentum$(printf ",$scale%.0s" "${parts[@]}")
+
+  rm -rf "$next"
+  mkdir "$next"
+  cp "$now/bias" "$next"
+  for kind in "${weights[@]}"; do
+    logged "update.$kind" sum --strict --scales="$scales" {"$now","$before"}/"$kind" "${parts[@]/%/.$kind}" \
+      "$next/$kind"
+  done
+  echo "$iter $(calculate "$squares / $count")" >"$next/loss"
+  mv "$next" "$dir/iters/$iter"
+}
+
+start "${arguments[3]}"
+for file in "$init_params" "$init_bias"; do
+  [[ -z $file || ! $(realpath -- "$file") =~ ^"$(realpath "$dir")"/(final\.|iters/) ]] ||
+    die "$file would be overwritten: to go on from it, raise --num-iters or give another DIR"
+done
+split_data --strict --paired="$targets" "$feats"
+settings=$({
+  printf '%s\n' "$nj" "$learning_rate" "$momentum" "$train_bias" "$srand" "${options[@]}"
+  digest_files "$config" "$init_params" "$init_bias"
+  for ((n = 1; n <= nj; n++)); do cat "$dir/split/$n/digest"; done
+} | sha256sum)
+
+finished=-1
+if [[ -f $dir/iters/0/settings && $(<"$dir/iters/0/settings") == "$settings" ]]; then
+  while [[ -d $dir/iters/$((finished + 1)) ]]; do finished=$((finished + 1)); done
+fi
+((${stage:-1} <= 1 || stage <= finished + 1)) ||
+  die "--stage $stage needs iteration $((stage - 1)), which has not been done with this data and these options"
+
+rm -f "$dir"/{final.params,final.bias,loss}
+if ((finished < 0)); then
+  [[ ! -d $dir/iters/0 ]] || say "the data, the config or the options have changed: starting again"
+  initialise
+  finished=0
+fi
+if [[ -n $stage ]]; then
+  for (( ; finished >= stage && finished > 0; finished--)); do rm -r "$dir/iters/$finished"; done
+  rm -f "$dir"/jobs/*.done
+fi
+learning_rate=$(<"$dir/iters/0/learning_rate")
+say "training in $nj jobs with learning rate $learning_rate; iterations done earlier: $finished"
+
+for ((iter = finished + 1; iter <= num_iters; iter++)); do
+  rm -rf "$dir/iters/$iter"
+  run_jobs "train.$iter"
+  take_step
+  read -r _ loss <"$dir/iters/$iter/loss"
+  say "iteration $iter: loss $loss"
+done
+
+for ((iter = 1; iter <= num_iters; iter++)); do cat "$dir/iters/$iter/loss"; done >"$dir/loss"
+LC_ALL=C awk 'NR == 1 { first = $2 } END { exit $2 > first }' "$dir/loss" ||
+  say "WARNING: the loss has risen: lower --learning-rate or --momentum" >&2
+[[ $train_bias == false ]] || logged final copy "$dir/iters/$num_iters/bias" "$dir/final.bias"
+logged final copy "$dir/iters/$num_iters/params" "$dir/final.params"
+say "wrote $dir/final.params"

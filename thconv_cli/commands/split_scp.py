@@ -1,0 +1,115 @@
+"""thconv split-scp"""
+
+import hashlib
+import os
+from bisect import bisect_left
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+import numpy as np
+
+from ..errors import ThconvError
+from ..formats.script import ScriptLine, ScriptLoader, read_script
+from ..formats.streams import open_output
+from ..formats.tables import Lookup, open_lookup, read_table
+from .base import INPUT, command, flag
+from .logs import log
+from .loop import Skip, Utterances
+
+
+class _Utterance(NamedTuple):
+    key: str
+    num_frames: int
+    targets: list[str]  # what follows the key in feats.scp, and in paired.scp if there is one
+    digest: bytes
+
+
+@command(example="thconv split-scp --nj=8 --paired=ivectors.scp --utt2spk=data/utt2spk data/feats.scp split8")
+@click.option("--nj", type=click.IntRange(min=1), default=4, metavar="N", help="The number of parts.")
+@click.option("--paired", type=INPUT, metavar="SCP", help="Split this scp too: i-vectors or targets.")
+@click.option("--utt2spk", type=INPUT, metavar="FILE", help="Where --paired lacks a key, try its speaker.")
+@flag("--strict", help="Stop at an utterance that would be skipped.")
+@click.argument("scp", type=INPUT)
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+def main(nj: int, paired: str | None, utt2spk: str | None, strict: bool, scp: str, folder: Path) -> None:
+    """Cut an scp file into consecutive parts with about as many frames each.
+
+    Part J is DIR/J/feats.scp, with DIR/J/paired.scp if asked for. DIR/J/digest changes whenever the keys or
+    values of either do. DIR/num_jobs says how many parts there are, which is no more than the utterances.
+    """
+    with Utterances(strict) as loop:
+        utterances = _survey(loop, scp, paired, utt2spk)
+        if nj > len(utterances):
+            log.warning(f"{scp} has only {len(utterances)} utterances, so there are not {nj} parts")
+            nj = len(utterances)
+        cuts = even_cuts([utterance.num_frames for utterance in utterances], nj)
+        for job, (begin, end) in enumerate(pairwise(cuts), 1):
+            _write_part(folder / str(job), utterances[begin:end])
+        (folder / "num_jobs").write_text(f"{nj}\n")
+
+
+def even_cuts(lengths: Sequence[int], num_parts: int) -> list[int]:
+    """Where each part begins, and the last ends. Each comes closest to an equal share of what is left.
+
+    Lengths 9 1 1 3 4 in three parts give 0, 1, 4, 5, which is 9 | 1 1 3 | 4.
+    """
+    before = [0, *accumulate(lengths)]
+    cuts = [0]
+    for parts_left in range(num_parts, 0, -1):
+        goal = before[cuts[-1]] + (before[-1] - before[cuts[-1]]) / parts_left
+        cut = bisect_left(before, goal)
+        if goal - before[cut - 1] < before[cut] - goal:
+            cut -= 1
+        cuts.append(min(max(cut, cuts[-1] + 1), len(lengths) - parts_left + 1))  # no part is empty
+    return cuts
+
+
+def _survey(loop: Utterances, scp: str, paired: str | None, utt2spk: str | None) -> list[_Utterance]:
+    """Reads every entry: names and dates cannot tell whether an archive or a command still gives the same."""
+    if not os.path.isfile(scp):
+        raise ThconvError(f"{scp} must be a plain scp file, with no 'scp:' before its name")
+    lines = read_script(scp)
+    paired_lines = read_script(paired) if paired else {}
+    utterances = []
+    with ExitStack() as closer:
+        loader = closer.enter_context(closing(ScriptLoader(paired or "", "matrix or vector", False)))
+        speakers = closer.enter_context(open_lookup(f"ark:{utt2spk}", "token")) if utt2spk else None
+
+        def note(key: str, feats: np.ndarray) -> None:
+            targets, arrays = [lines[key].target], [feats]
+            if paired:
+                if (line := _partner(key, paired_lines, speakers)) is None:
+                    raise Skip(f"{paired} has no entry for it{' or its speaker' if speakers else ''}")
+                targets.append(line.target)
+                arrays.append(np.asarray(loader.load(line)))
+            utterances.append(_Utterance(key, len(feats), targets, _digest(key, arrays)))
+
+        loop.run(closer.enter_context(read_table(f"scp:{scp}")), note)
+    return utterances
+
+
+def _partner(key: str, lines: dict[str, ScriptLine], speakers: Lookup | None) -> ScriptLine | None:
+    if key in lines or speakers is None:
+        return lines.get(key)
+    return lines.get(speakers.get(key) or key)
+
+
+def _digest(key: str, arrays: list[np.ndarray]) -> bytes:
+    digest = hashlib.sha256(os.fsencode(f"{key} {[array.shape for array in arrays]}"))
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.digest()
+
+
+def _write_part(folder: Path, part: list[_Utterance]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for column, name in enumerate(["feats.scp", "paired.scp"][: len(part[0].targets)]):
+        with open_output(folder / name) as output:
+            output.write(*(os.fsencode(f"{entry.key} {entry.targets[column]}\n") for entry in part))
+    digest = hashlib.sha256(b"".join(entry.digest for entry in part))
+    (folder / "digest").write_text(digest.hexdigest() + "\n")
+    log.info(f"{folder}: {len(part)} utterances, {sum(entry.num_frames for entry in part)} frames")
