@@ -2,6 +2,7 @@
 
 import io
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -120,6 +121,17 @@ def workdir(tmp_path, monkeypatch):
     """An empty folder that is also the working directory."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def thconv_on_path(program, workdir, monkeypatch):
+    """Makes this checkout's `thconv` the one that scripts find."""
+    wrapper = workdir / "my bin/thconv"
+    wrapper.parent.mkdir()
+    wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(program)} "$@"\n')
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("PATH", str(wrapper.parent), prepend=os.pathsep)
+    monkeypatch.delenv("THCONV", raising=False)
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
-"""A `thconv` on PATH, a way to run the recipes, and data for them in folders with awkward names."""
+"""A way to run the recipes, and data for them in folders with awkward names."""
 
 import os
-import shlex
 import subprocess
 from pathlib import Path
 
@@ -14,14 +13,8 @@ from thconv_cli import write_object
 
 
 @pytest.fixture
-def recipe(program, workdir, monkeypatch):
+def recipe(thconv_on_path):
     """`recipe("compute_output.sh", ..., status=0, NAME=value)`, with those variables in its environment."""
-    wrapper = workdir / "my bin/thconv"
-    wrapper.parent.mkdir()
-    wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(program)} "$@"\n')
-    wrapper.chmod(0o755)
-    monkeypatch.setenv("PATH", str(wrapper.parent), prepend=os.pathsep)
-    monkeypatch.delenv("THCONV", raising=False)
 
     def run(name, *args, status=0, **variables):
         command = [RECIPES / name, *map(str, args)]

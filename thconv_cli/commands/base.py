@@ -44,6 +44,9 @@ class _Boolean(click.ParamType):
             self.fail(f"expected true or false, found '{value}'", param, ctx)
         return truth
 
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[Any]:
+        return click.Choice(["true", "false"]).shell_complete(ctx, param, incomplete)
+
 
 class _Number(click.ParamType):
     """Unlike `float`, it refuses inf and nan."""
@@ -175,6 +178,7 @@ _COMMON_OPTIONS = (
         metavar="FILE",
         multiple=True,
         expose_value=False,
+        shell_complete=INPUT.shell_complete,
         help="Read options from a file, one --name=value a line. The command line wins.",
     ),
     flag("--print-args", default=True, help="Echo the command line to stderr."),

@@ -127,6 +127,9 @@ def _dispatch(args: list[str]) -> int:
 
 def main() -> NoReturn:
     if "_THCONV_COMPLETE" in os.environ:
+        from .completion import register_shells
+
+        register_shells()
         _thconv.main(prog_name="thconv")
     gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
     with unwinding_on_signals():
