@@ -139,6 +139,27 @@ def rng():
     return np.random.default_rng(0)
 
 
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def torch_device(request):
+    """Runs a test on torch's CPU device, and again on CUDA under the `gpu` marker."""
+    torch = pytest.importorskip("torch")
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def torch_engine(torch_device):
+    """The keywords that choose that device."""
+    return {"backend": "torch"} if torch_device == "cpu" else {"use_gpu": "yes"}
+
+
+@pytest.fixture(scope="session")
+def torch_option(torch_device):
+    """The option that chooses it."""
+    return "--backend=torch" if torch_device == "cpu" else "--use-gpu=yes"
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield

@@ -12,6 +12,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from .errors import ThconvError as ThconvError
     from .layer.convolution import Convolution as Convolution
+    from .layer.torch_module import TimeHeightConv as TimeHeightConv
     from .lyra.conditioning import Conditioning as Conditioning
     from .lyra.weights import ConditioningWeights as ConditioningWeights
     from .network.network import Network as Network
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "errors": ["ThconvError"],
     "layer.convolution": ["Convolution"],
+    "layer.torch_module": ["TimeHeightConv"],
     "lyra.conditioning": ["Conditioning"],
     "lyra.weights": ["ConditioningWeights"],
     "network.network": ["Network", "read_network"],
@@ -61,7 +63,7 @@ _EXPORTS = {
     ],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
-__all__ = sorted(_MODULE_OF)
+__all__ = sorted(_MODULE_OF.keys() - {"TimeHeightConv"})  # so that `import *` and help() need no torch
 
 
 def __getattr__(name: str) -> Any:

@@ -41,6 +41,15 @@ def lyra(shared):
 
 @pytest.mark.parametrize("precision", ["float", "bfloat16", "fixed16"])
 def test_every_case(lyra, backend, precision):
+    check_every_case(lyra, precision, backend=backend)
+
+
+@pytest.mark.parametrize("precision", ["float", "bfloat16", "fixed16"])
+def test_every_case_on_torch(lyra, torch_engine, precision):
+    check_every_case(lyra, precision, **torch_engine)
+
+
+def check_every_case(lyra, precision, **engine):
     checked = 0
     for case in json.loads((lyra / "golden/cases.json").read_text())["cases"]:
         if precision not in case.get("expected", ["fixed16"]):
@@ -51,7 +60,7 @@ def test_every_case(lyra, backend, precision):
                 precision=precision,
                 exponent_bits=case.get("exponent_bits"),
                 silence_value=case["silence_value"][key],
-                backend=backend,
+                **engine,
             )
             stream = stack.stream()
             pieces = np.split(feats, range(1, 13))  # twelve single frames, then the rest

@@ -26,6 +26,15 @@ def test_all_cases_are_found(shared):
 @pytest.mark.parametrize("choice", ["--backend=native", "--algorithm=winograd", "--backend=numpy"])
 @pytest.mark.parametrize(("folder", "case"), CASES)
 def test_case(thconv, monkeypatch, tmp_path, folder, case, choice):
+    check_case(thconv, monkeypatch, tmp_path, folder, case, choice)
+
+
+@pytest.mark.parametrize(("folder", "case"), CASES)
+def test_case_on_torch(thconv, monkeypatch, tmp_path, folder, case, torch_option):
+    check_case(thconv, monkeypatch, tmp_path, folder, case, torch_option)
+
+
+def check_case(thconv, monkeypatch, tmp_path, folder, case, choice):
     monkeypatch.chdir(folder)
     command, kind = COMMANDS[case["program"]]
     thconv(command, choice, *case["args"], case["model"], f"ark:{case['feats']}", f"ark:{tmp_path}/out")
@@ -40,6 +49,24 @@ def test_a_frame_at_a_time_gives_the_whole(folder, rng):
     stream = network.stream(ivector)
     rows = [stream.push(frame) for frame in feats]
     assert_close(np.concatenate([*rows, stream.finish()]), network.compute(feats, ivector))
+
+
+@pytest.mark.parametrize("folder", sorted({case.values[0] for case in CASES}), ids=lambda folder: folder.name)
+def test_the_torch_module_computes_the_same_and_trains_what_kaldi_does(folder, rng, torch_device):
+    import torch
+
+    network = read_network(next(folder.glob("final.*")), 3)
+    module = network.to_torch().to(torch_device)
+    inputs = [entries(folder / "feats.ark")[0][1][:60]]
+    inputs += [rng.standard_normal(network.ivector_dim, np.float32)] if network.ivector_dim else []
+    output = module(*(torch.tensor(array, device=torch_device) for array in inputs))
+    assert_close(output.detach().cpu().numpy(), network.compute(*inputs), 1e-4)
+
+    used = {node.component for node in network.graph.values() if node.component}
+    trained = [array for name in used for array in network.nnet.components[name].parameters.values()]
+    assert sum(p.numel() for p in module.parameters()) == sum(array.size for array in trained)
+    output.square().sum().backward()
+    assert all(p.grad.isfinite().all() for p in module.parameters())
 
 
 def test_a_hidden_node_as_the_output(thconv, shared, tmp_path, monkeypatch):

@@ -123,6 +123,21 @@ def test_awkward_request_is_answered(name, engine, cases, thconv, workdir):
     check_passes(thconv, case, ENGINES[engine], "plan")
 
 
+@pytest.mark.parametrize("number", range(150))
+def test_torch_has_kaldis_answers(number, torch_engine, cases, thconv, workdir):
+    case = cases["plans"][number]
+    compile_case(thconv, case)
+    check_passes(thconv, case, torch_engine, "plan")
+    check_passes(thconv, case, torch_engine, case / "computation.txt", "grid")
+
+
+@pytest.mark.parametrize("name", ANSWERED)
+def test_torch_answers_an_awkward_request(name, torch_engine, cases, thconv, workdir):
+    case = cases["beyond_kaldi"][0].with_name(name)
+    compile_case(thconv, case)
+    check_passes(thconv, case, torch_engine, "plan")
+
+
 @pytest.mark.parametrize("name", REFUSED)
 def test_bad_request_is_refused(name, cases, thconv, workdir):
     case = cases["beyond_kaldi"][0].with_name(name)

@@ -1,5 +1,6 @@
 """NumPy, native and torch behind one narrow interface. Each loads only when it is chosen."""
 
+import logging
 from importlib.util import find_spec
 
 from ..errors import ThconvError
@@ -9,11 +10,22 @@ BACKENDS = ("auto", "native", "numpy", "torch")
 ALGORITHMS = ("auto", "direct", "winograd")
 GPU_CHOICES = ("no", "yes", "optional", "wait")
 
+_log = logging.getLogger(__name__)
+
 
 def get_backend(
-    backend: str = "auto", algorithm: str = "auto", use_gpu: str = "no", num_threads: int = 1
+    backend: str = "auto",
+    algorithm: str = "auto",
+    use_gpu: str = "no",
+    num_threads: int = 1,
+    allow_tf32: bool = False,
+    *,
+    cpu_only: str = "",
 ) -> Backend:
-    """The backend that these options ask for. `auto` is native on the CPU, where that was built."""
+    """The backend that these options ask for. `auto` is torch on a GPU, else native where that was built.
+
+    `cpu_only` names work that torch cannot do, and that therefore stays on the other backends.
+    """
     for name, value, choices in (
         ("backend", backend, BACKENDS),
         ("algorithm", algorithm, ALGORITHMS),
@@ -24,6 +36,14 @@ def get_backend(
     if num_threads < 1:
         raise ThconvError(f"num_threads is {num_threads}, but must be at least 1")
 
+    if cpu_only and (backend == "torch" or use_gpu != "no"):
+        _log.warning(f"{cpu_only} does not run on torch or on a GPU, so it stays on the CPU")
+        backend, use_gpu = "auto" if backend == "torch" else backend, "no"
+    device = "cpu" if use_gpu == "no" else _gpu_or_cpu(backend, use_gpu)
+    if backend == "torch" or device != "cpu":
+        from .pytorch.backend import TorchBackend
+
+        return TorchBackend(device, num_threads, allow_tf32)
     if backend == "native" or (backend == "auto" and find_spec("._kernels", __name__)):
         from .native import NativeBackend
 
@@ -31,3 +51,18 @@ def get_backend(
     from .numpy_backend import NumpyBackend
 
     return NumpyBackend(num_threads)
+
+
+def _gpu_or_cpu(backend: str, use_gpu: str) -> str:
+    """The name of a torch device: `cpu` only if a GPU is optional and none can be had."""
+    try:
+        if backend not in ("auto", "torch"):
+            raise ThconvError(f"the {backend} backend runs only on the CPU: leave out --backend")
+        from .pytorch.device import find_gpu
+
+        return str(find_gpu(wait=use_gpu == "wait"))
+    except ThconvError as error:
+        if use_gpu != "optional":
+            raise ThconvError(f"--use-gpu={use_gpu}, but {error}") from None
+        _log.info(f"Not using a GPU, since {error}")
+        return "cpu"

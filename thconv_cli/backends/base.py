@@ -3,17 +3,30 @@
 A backend knows arithmetic but not time. Padding, edges and chunks are written once, above it.
 """
 
+import logging
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 import numpy as np
 
+from ..errors import ThconvError
 from ..plan.computation import ConvolutionComputation
 from .rows import Array as Array
 from .rows import RowOperations
 
 Pass: TypeAlias = Literal["forward", "backward-data", "backward-params"]
+_Result = TypeVar("_Result")
+
+_log = logging.getLogger(__name__)
+
+_LEAST_BATCH_VALUES = 1 << 16  # a quarter of a megabyte: if that does not fit, the batch is not the trouble
+
+
+class OutOfDeviceMemory(ThconvError):
+    """The work might fit if it came in smaller batches."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +87,7 @@ class Backend(RowOperations, ABC):
     name: str  # as --backend spells it
     description: str  # for the log: "native (avx2, 2 threads)"
     num_threads: int
+    batch_values: int = 0  # the size of matrix to gather utterances into; 0 takes them one at a time
 
     @abstractmethod
     def prepare(
@@ -91,3 +105,21 @@ class Backend(RowOperations, ABC):
 
     def download(self, array: Array) -> np.ndarray:
         return array
+
+    def synchronize(self) -> None:
+        """Wait for all that has been asked of the device, as a timer must."""
+
+    def running(self) -> AbstractContextManager[None]:
+        """Encloses row operations: the backend's settings hold, and a full device is a ThconvError."""
+        return nullcontext()
+
+    def retrying(self, work: Callable[[], _Result], advice: str = "") -> _Result:
+        """Call `work`, which sizes its pieces by `batch_values`, and halve that for good until it fits."""
+        while True:
+            try:
+                return work()
+            except OutOfDeviceMemory as error:
+                if self.batch_values <= _LEAST_BATCH_VALUES:
+                    raise ThconvError(f"{error}; {advice}" if advice else str(error)) from None
+            self.batch_values //= 2
+            _log.info(f"The device ran out of memory; trying batches of {4e-6 * self.batch_values:.3g} MB")

@@ -1,6 +1,7 @@
 """thconv backward"""
 
 from contextlib import ExitStack
+from itertools import zip_longest
 from math import isfinite
 
 import click
@@ -11,8 +12,11 @@ from ..formats.tables import open_partner, read_table, write_table
 from ..formats.tokens import Writer
 from ..layer.convolution import as_shape
 from .base import INPUT, OUTPUT, ComputeOptions, binary_option, command, compute_options, strict_option
-from .layer_options import check_or_skip, load_layer, load_rows, row_options
+from .batches import Work, run_in_batches
+from .layer_options import check_or_skip, load_layer, load_rows, row_options, values_a_row
 from .loop import Utterances
+
+_Derivatives = tuple[np.ndarray | None, ...]  # by the input, the parameters and the bias
 
 
 @command(
@@ -68,18 +72,27 @@ def main(
         total_files = [(closer.enter_context(open_output(name)), total) for name, total in totals if name]
         input_derivs = closer.enter_context(write_table(input_deriv)) if input_deriv else None
 
-        def differentiate(key: str, x: np.ndarray) -> None:
+        def pair(key: str, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             check_or_skip(rows, x)
             dy = output_derivs.take(key)
             as_shape(f"the output derivative in {deriv_rspecifier}", dy, rows.output_shape(len(x)))
-            dy_grid = rows.output_to_grid(dy)
-            if input_derivs:
-                input_derivs.write(key, loop.checked(layer.input_deriv(dy_grid, x.shape)))
-            if params_deriv:
-                params_total[:] += loop.checked(layer.params_deriv(x, dy_grid))
-            if bias_deriv:
-                bias_total[:] += loop.checked(layer.bias_deriv(dy_grid))
+            return x, rows.output_to_grid(dy)
 
-        loop.run(inputs, differentiate)
+        def differentiate(pairs: list[tuple[np.ndarray, np.ndarray]]) -> list[_Derivatives]:
+            xs, dy_grids = zip(*pairs, strict=True)
+            dxs = layer.input_derivs(dy_grids, xs) if input_deriv else []
+            dws = layer.params_derivs(xs, dy_grids) if params_deriv else []
+            dbs = [layer.bias_deriv(dy_grid) if bias_deriv else None for dy_grid in dy_grids]
+            return list(zip_longest(dxs, dws, dbs))
+
+        def store(key: str, derivatives: _Derivatives) -> None:
+            dx, *terms = (None if found is None else loop.checked(found) for found in derivatives)
+            if input_derivs and dx is not None:
+                input_derivs.write(key, dx)
+            for (_, total), term in zip(totals, terms, strict=True):
+                if term is not None:
+                    total += term
+
+        run_in_batches(loop, inputs, Work(layer.backend, pair, differentiate, values_a_row(rows)), store)
         for output, total in total_files:
             Writer(output, binary).write_array(loop.checked((alpha * total).astype(np.float32)))

@@ -196,16 +196,18 @@ class ComputeOptions(TypedDict):
     algorithm: str
     use_gpu: str
     num_threads: int
+    allow_tf32: bool
 
 
 def compute_options(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Add --num-threads, --backend, --algorithm and --use-gpu, and pass them as one argument, `options`."""
+    """Add the options of `ComputeOptions`, and pass them as one argument, `options`."""
 
     @wraps(function)
     def gathered(**arguments: Any) -> Any:
         options = {name: arguments.pop(name) for name in ComputeOptions.__annotations__}
         return function(options=options, **arguments)
 
+    flag("--allow-tf32", help="On a GPU, multiply with 10-bit fractions: faster, and less exact.")(gathered)
     for name, choices, help in (
         ("--use-gpu", GPU_CHOICES, "Run on a GPU, through torch."),
         ("--algorithm", ALGORITHMS, "The convolution kernel; winograd means wherever it applies."),

@@ -2,6 +2,8 @@
 
 from contextlib import ExitStack
 from dataclasses import fields
+from functools import partial
+from math import ceil
 
 import click
 import numpy as np
@@ -9,7 +11,7 @@ from click.core import ParameterSource
 
 from ..errors import ThconvError, located
 from ..formats.tables import open_lookup
-from ..network.chunks import ChunkOptions, OnlineIvectors, compute_utterance
+from ..network.chunks import ChunkOptions, Job, OnlineIvectors, compute_jobs, utterance_job
 from ..network.limits import MAX_CONTEXT
 from ..network.network import Network, read_network
 from .base import (
@@ -23,8 +25,9 @@ from .base import (
     flag,
     strict_option,
 )
+from .batches import Work, map_in_batches
 from .logs import log
-from .loop import Skip, map_table, stream_table
+from .loop import Skip, stream_table
 from .nnet3_options import ignored_compiler_options, output_node_option
 
 _NOT_FOR_STREAMING = (*(field.name for field in fields(ChunkOptions)), "online_ivectors")
@@ -117,10 +120,11 @@ def main(
         del network
         program.shed_weights()
 
-        def compute(key: str, feats: np.ndarray) -> np.ndarray:
-            return compute_utterance(program, feats, tables.either(key), chunk_options)
+        def cut(key: str, feats: np.ndarray) -> Job:
+            return utterance_job(program, feats, tables.either(key), chunk_options)
 
-        map_table(rspecifier, wspecifier, compute, strict=strict)
+        work = Work(program.backend, cut, partial(compute_jobs, program), ceil(program.widest))
+        map_in_batches(rspecifier, wspecifier, work, strict=strict)
 
 
 def _refuse_chunk_options() -> None:

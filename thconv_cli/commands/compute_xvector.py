@@ -1,15 +1,19 @@
 """thconv compute-xvector"""
 
+from functools import partial
+from math import ceil
+
 import click
 import numpy as np
 
 from ..errors import ThconvError
-from ..network.chunks import compute_xvector
+from ..network.chunks import Job, compute_jobs, xvector_job
 from ..network.limits import MAX_CONTEXT
 from ..network.network import read_network
 from .base import BOOL, INPUT, NUMBER, OUTPUT, ComputeOptions, command, compute_options, flag, strict_option
+from .batches import Work, map_in_batches
 from .logs import log
-from .loop import Skip, map_table
+from .loop import Skip
 from .nnet3_options import ignored, ignored_compiler_options, output_node_option
 
 # nnet3-xvector-compute takes these too, and makes no use of them.
@@ -78,10 +82,11 @@ def main(
     del network
     program.shed_weights()
 
-    def compute(key: str, feats: np.ndarray) -> np.ndarray:
+    def cut(key: str, feats: np.ndarray) -> Job:
         size = len(feats) if chunk_size == -1 else chunk_size
-        if (xvector := compute_xvector(program, feats, size, min_chunk_size, pad_input)) is None:
+        if (job := xvector_job(program, feats, size, min_chunk_size, pad_input)) is None:
             raise Skip(f"its {len(feats)} frames are fewer than --min-chunk-size={min_chunk_size}")
-        return xvector
+        return job
 
-    map_table(rspecifier, wspecifier, compute, strict=strict)
+    work = Work(program.backend, cut, partial(compute_jobs, program), ceil(program.widest))
+    map_in_batches(rspecifier, wspecifier, work, strict=strict)

@@ -2,13 +2,14 @@
 
 import click
 
-from ..lyra.architecture import DEFAULT_PREFIX, LAYERS, SILENCE_VALUE
+from ..lyra.architecture import DEFAULT_PREFIX, LAYERS, SILENCE_VALUE, VECTORS_PER_FRAME
 from ..lyra.conditioning import Conditioning
 from ..lyra.number_formats import exponent_bits_by_layer
 from ..lyra.weights import stored_exponent_bits
 from .base import INPUT, NUMBER, OUTPUT, ComputeOptions, command, compute_options, flag, strict_option
+from .batches import Work, map_in_batches
 from .logs import log
-from .loop import map_table, stream_table
+from .loop import stream_table
 from .lyra_options import exponent_bits_option, precision_option
 
 
@@ -58,7 +59,9 @@ def main(
     if streaming:
         stream_table(rspecifier, wspecifier, lambda key: stack.stream(), strict=strict)
     else:
-        map_table(rspecifier, wspecifier, lambda key, feats: stack.compute(feats), strict=strict)
+        values_a_frame = VECTORS_PER_FRAME * stack.output_dim
+        work = Work(stack.backend, lambda key, feats: feats, stack.compute_all, values_a_frame)
+        map_in_batches(rspecifier, wspecifier, work, strict=strict)
 
 
 def _warn_of_other_bits(model_dir: str, prefix: str, exponent_bits: list[int] | None) -> None:

@@ -4,8 +4,8 @@ import click
 import numpy as np
 
 from .base import INPUT, OUTPUT, ComputeOptions, command, compute_options, strict_option
-from .layer_options import check_or_skip, load_layer, load_rows, row_options
-from .loop import map_table
+from .batches import Work, map_in_batches
+from .layer_options import check_or_skip, load_layer, load_rows, row_options, values_a_row
 
 
 @command(
@@ -42,8 +42,9 @@ def main(
     rows = load_rows(layer_in, row_order, edges, frame_subsampling_factor)
     layer = load_layer(rows, params_in, options, bias)
 
-    def convolve(key: str, x: np.ndarray) -> np.ndarray:
+    def checked(key: str, x: np.ndarray) -> np.ndarray:
         check_or_skip(rows, x)
-        return layer.forward(x)
+        return x
 
-    map_table(rspecifier, wspecifier, convolve, strict=strict)
+    work = Work(layer.backend, checked, layer.forward_all, values_a_row(rows))
+    map_in_batches(rspecifier, wspecifier, work, strict=strict)

@@ -10,6 +10,7 @@ from ..backends import get_backend
 from ..errors import ThconvError, located
 from ..formats.names import parse_input
 from ..formats.tokens import load_array
+from ..layer.batches import BatchedLayer
 from ..layer.convolution import as_shape
 from ..layer.frames import EDGES, FrameRows
 from ..layer.layer import Layer
@@ -86,7 +87,11 @@ def load_layer(rows: GridRows, params_in: str, options: ComputeOptions, bias_in:
         )
     backend = get_backend(**options)
     log.info(f"Backend: {backend.description}")
-    return Layer(rows, params, backend, bias)
+    return (BatchedLayer if backend.batch_values else Layer)(rows, params, backend, bias)
+
+
+def values_a_row(rows: GridRows) -> int:
+    return rows.computation.input_dim + rows.computation.output_dim
 
 
 def check_or_skip(rows: GridRows, x: np.ndarray) -> None:

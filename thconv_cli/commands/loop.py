@@ -98,14 +98,6 @@ def with_progress(table: Table) -> Generator[tuple[str, Any], None, None]:
             handler.clear_terminal = None
 
 
-def map_table(
-    rspecifier: str, wspecifier: str, compute: Callable[[str, np.ndarray], np.ndarray], *, strict: bool
-) -> None:
-    """Write `compute(key, matrix)` for each utterance of a table. It may raise Skip."""
-    with Utterances(strict) as loop, read_table(rspecifier) as table, write_table(wspecifier) as output:
-        loop.run(table, lambda key, matrix: output.write(key, loop.checked(compute(key, matrix))))
-
-
 class Stream(Protocol):
     """One utterance in progress. Each call returns the rows that have become computable, if any."""
 

@@ -30,6 +30,7 @@ class Convolution:
         backend: str = "auto",
         algorithm: str = "auto",
         use_gpu: str = "no",
+        allow_tf32: bool = False,
     ) -> None:
         if not isinstance(computation, ConvolutionComputation):
             raise ThconvError(
@@ -37,7 +38,7 @@ class Convolution:
             )
         computation.check()
         self.computation = computation
-        self.backend = get_backend(backend, algorithm, use_gpu, num_threads)
+        self.backend = get_backend(backend, algorithm, use_gpu, num_threads, allow_tf32)
         self._input_shape = computation.input_shape
         self._output_shape = computation.output_shape
         self._params_shape = computation.params_shape

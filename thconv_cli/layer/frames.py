@@ -90,6 +90,14 @@ class FrameRows(GridRows):
         dx[-1] += grid[right].sum(axis=0)
         return dx
 
+    def source_frames(self, num_frames: int) -> np.ndarray:
+        """`input_to_grid` as an index: the utterance's frame at each time of the grid, or -1 for zeros."""
+        times = self._input_times(num_frames)
+        before, *_, after = self._parts(times, num_frames)
+        frames = np.arange(times.start, times.stop, times.step).clip(0, num_frames - 1)
+        frames[before] = frames[after] = -1
+        return frames
+
     def _output_times(self, num_frames: int) -> range:
         step = self._io.t_step_out
         first = -(-self._dropped[0] // step) * step

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, Self
 
@@ -77,6 +78,7 @@ class Conditioning:
         backend: str = "auto",
         algorithm: str = "auto",
         use_gpu: str = "no",
+        allow_tf32: bool = False,
     ) -> None:
         _check_count("samples_per_hop", samples_per_hop)
         _check_count("frames_per_packet", frames_per_packet)
@@ -95,7 +97,8 @@ class Conditioning:
         self.precision = precision
         self.samples_per_hop = int(samples_per_hop)
         self.frames_per_packet = int(frames_per_packet)
-        self.backend = get_backend(backend, algorithm, use_gpu, num_threads)
+        cpu_only = "fixed16" if precision == "fixed16" else ""
+        self.backend = get_backend(backend, algorithm, use_gpu, num_threads, allow_tf32, cpu_only=cpu_only)
         self._engine = _make_engine(
             build_stack(weights, precision, exponent_bits, silence_value), self.backend
         )
@@ -124,6 +127,10 @@ class Conditioning:
     def compute(self, feats: ArrayLike) -> np.ndarray:
         """A whole utterance from a fresh state: (frames, input_dim) gives (8 * frames, output_dim)."""
         return self.stream().push(feats)
+
+    def compute_all(self, utterances: Iterable[ArrayLike]) -> list[np.ndarray]:
+        """`compute` for each utterance. On a GPU they run side by side."""
+        return self._engine.compute_all([self._stream._checked(feats) for feats in utterances])
 
     def reset(self) -> None:
         """Empty the window and forget every frame that `precompute` was given."""
@@ -165,4 +172,8 @@ def _make_engine(stack: Stack, backend: Backend) -> Engine:
         from .native_engine import NativeEngine  # needs the C extension
 
         return NativeEngine(stack, backend.isa, backend.num_threads)
+    if backend.name == "torch":
+        from .backend_engine import BackendEngine
+
+        return BackendEngine(stack, backend)
     return NumpyEngine(stack)

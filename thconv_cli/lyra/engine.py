@@ -1,6 +1,7 @@
 """What runs a stack. An engine holds weights; an utterance's history is a state that the caller keeps."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,6 +25,10 @@ class Engine(ABC):
 
         Given `seconds`, a float32 for each layer, adds to it the time that the layer took.
         """
+
+    def compute_all(self, utterances: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Each from a fresh state."""
+        return [self.push(self.start(), feats) for feats in utterances]
 
 
 def warm_history(stack: Stack) -> list[np.ndarray]:

@@ -7,4 +7,5 @@ schedule                        works out which times each node computes
 executor                        runs it on a backend, as frames arrive
 chunks, stream                  feed it, by Kaldi's rules
 network                         holds these together
+torch_module                    runs the graph with gradients
 """

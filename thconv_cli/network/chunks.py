@@ -1,10 +1,9 @@
 """Whole utterances, cut into chunks by the rules of nnet3-compute and of nnet3-xvector-compute."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from math import lcm
-from operator import attrgetter
 
 import numpy as np
 
@@ -16,6 +15,12 @@ from .times import round_up
 
 _MOST_FRAMES_PAST_IVECTORS = 50  # what Kaldi puts down to edge effects
 
+# For batches, utterances are cut into chunks of one size: long beside their context, which is computed
+# twice, and short beside an utterance, whose last chunk is filled up.
+_BATCH_CHUNK_FRAMES = 256
+_BATCH_CHUNK_CONTEXTS = 4
+_SMALLER = "a smaller --frames-per-chunk, or --chunk-size for x-vectors, may need less"
+
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
@@ -26,6 +31,20 @@ class Chunk:
     outputs: range
     ivector: np.ndarray | None = None
     varying: range | None = None  # as in Schedule.work
+
+    @property
+    def shape(self) -> tuple[range, range, range | None]:
+        """Chunks that agree in this can run side by side."""
+        return self.window, self.outputs, self.varying
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """An utterance: the first `num_rows` outputs of its chunks or, given weights, the mean of those."""
+
+    chunks: Iterable[Chunk]  # a list if the backend takes batches; otherwise made as they are needed
+    num_rows: int
+    weights: list[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -68,31 +87,50 @@ def compute_utterance(
     program: Program, feats: np.ndarray, ivectors: np.ndarray | OnlineIvectors | None, options: ChunkOptions
 ) -> np.ndarray:
     """What nnet3-compute writes for an utterance of at least one frame."""
+    return compute_jobs(program, [utterance_job(program, feats, ivectors, options)])[0]
+
+
+def utterance_job(
+    program: Program, feats: np.ndarray, ivectors: np.ndarray | OnlineIvectors | None, options: ChunkOptions
+) -> Job:
     program.check_features(feats)
     program.check_ivector(ivectors.at(0) if isinstance(ivectors, OnlineIvectors) else ivectors)
-    num_rows = len(range(0, len(feats), program.schedule.step))
-    result = np.empty((num_rows, program.dims[OUTPUT]), np.float32)
-    evaluate(program, cut_utterance(program.schedule, feats, ivectors, options), result)
-    return result
+    for_batches = program.backend.batch_values > 0
+    chunks = cut_utterance(program.schedule, feats, ivectors, options, for_batches)
+    return Job(list(chunks) if for_batches else chunks, len(range(0, len(feats), program.schedule.step)))
 
 
 def cut_utterance(
-    schedule: Schedule, feats: np.ndarray, ivectors: np.ndarray | OnlineIvectors | None, options: ChunkOptions
+    schedule: Schedule,
+    feats: np.ndarray,
+    ivectors: np.ndarray | OnlineIvectors | None,
+    options: ChunkOptions,
+    for_batches: bool = False,
 ) -> Iterator[Chunk]:
-    """Kaldi's chunks or, if the result is the same, one for the whole utterance: no context is recomputed."""
+    """Kaldi's chunks or, if the result is the same, one for the whole utterance: no context is recomputed.
+
+    `for_batches` uses that freedom to give all chunks one size, so the last may have outputs to spare.
+    """
     left, right = schedule.context
     size = round_up(options.frames_per_chunk or len(feats), lcm(schedule.step, schedule.modulus))
-    varying = None
-    if not isinstance(ivectors, OnlineIvectors) and _chunks_are_invisible(schedule, size, options):
+    invisible, varying = _chunks_are_invisible(schedule, size, options), None
+    batch_size = max(_BATCH_CHUNK_FRAMES, _BATCH_CHUNK_CONTEXTS * (left + right))
+    if isinstance(ivectors, OnlineIvectors):
+        fill_up = for_batches and invisible and size <= batch_size
+    elif fill_up := for_batches and invisible:
+        size = round_up(batch_size, schedule.period)
+    elif invisible:
         size, varying = len(feats), range(len(feats))
     for start in range(0, len(feats), size):
         outputs = range(0, min(size, len(feats) - start), schedule.step)
+        ivector = ivectors.at(start + outputs[-1] // 2) if isinstance(ivectors, OnlineIvectors) else ivectors
+        if fill_up:
+            outputs = range(0, size, schedule.step)
         window = range(
             -left - options.extra_left(is_first=start == 0),
             outputs[-1] + right + options.extra_right(is_last=start + size >= len(feats)) + 1,
         )
         frames = _frames_at(feats, start + window.start, start + window.stop)
-        ivector = ivectors.at(start + outputs[-1] // 2) if isinstance(ivectors, OnlineIvectors) else ivectors
         yield Chunk(frames, window, outputs, ivector, varying)
 
 
@@ -111,18 +149,17 @@ def _chunks_are_invisible(schedule: Schedule, size: int, options: ChunkOptions) 
     return left >= schedule.reach[0] and right >= schedule.reach[1]
 
 
-def compute_xvector(
+def xvector_job(
     program: Program, feats: np.ndarray, chunk_size: int, min_chunk_size: int, pad_input: bool
-) -> np.ndarray | None:
+) -> Job | None:
     """The mean output at t = 0 of consecutive chunks, weighted by length; None if all are too short."""
     program.check_features(feats)
     pieces = [feats[start : start + chunk_size] for start in range(0, len(feats), chunk_size)]
     pieces = [piece for piece in pieces if pad_input or len(piece) >= min_chunk_size]
     if not pieces:
         return None
-    xvectors = np.empty((len(pieces), program.dims[OUTPUT]), np.float32)
-    evaluate(program, (_padded_chunk(piece, min_chunk_size) for piece in pieces), xvectors)
-    return np.average(xvectors, axis=0, weights=list(map(len, pieces))).astype(np.float32)
+    chunks = (_padded_chunk(piece, min_chunk_size) for piece in pieces)
+    return Job(list(chunks) if program.backend.batch_values else chunks, len(pieces), list(map(len, pieces)))
 
 
 def _padded_chunk(piece: np.ndarray, min_size: int) -> Chunk:
@@ -131,24 +168,50 @@ def _padded_chunk(piece: np.ndarray, min_size: int) -> Chunk:
     return Chunk(frames, range(len(frames)), range(1))
 
 
-def evaluate(program: Program, chunks: Iterable[Chunk], result: np.ndarray) -> None:
-    """Fill `result` with the chunks' output rows, in order. Neighbours of one shape run side by side."""
-    row = 0
-    for (window, outputs, _), alike in groupby(chunks, attrgetter("window", "outputs", "varying")):
+def compute_jobs(program: Program, jobs: Sequence[Job]) -> list[np.ndarray]:
+    """The result of each. If the backend takes batches, chunks of different jobs run together."""
+    backend = program.backend
+    results = [np.empty((job.num_rows, program.dims[OUTPUT]), np.float32) for job in jobs]
+    tasks = (task for job, rows in zip(jobs, results, strict=True) for task in _with_rows(job.chunks, rows))
+    if backend.batch_values:
+        by_shape = sorted(tasks, key=lambda task: (task[0].window.start, task[0].window.stop))
+
+        def in_batches() -> None:
+            block_frames = max(1, int(backend.batch_values / program.widest))
+            _evaluate(replace(program, block_frames=block_frames), by_shape)
+
+        backend.retrying(in_batches, _SMALLER)
+    else:
+        _evaluate(program, tasks)
+    return [
+        np.average(rows, axis=0, weights=job.weights).astype(np.float32) if job.weights else rows
+        for job, rows in zip(jobs, results, strict=True)
+    ]
+
+
+def _with_rows(chunks: Iterable[Chunk], rows: np.ndarray) -> Iterator[tuple[Chunk, np.ndarray]]:
+    """Each chunk, with the rows that it is to fill."""
+    for chunk in chunks:
+        yield chunk, rows[: len(chunk.outputs)]
+        rows = rows[len(chunk.outputs) :]
+
+
+def _evaluate(program: Program, tasks: Iterable[tuple[Chunk, np.ndarray]]) -> None:
+    """Neighbours of one shape run side by side."""
+    for (window, _, _), alike in groupby(tasks, lambda task: task[0].shape):
         most_images = program.block_frames // len(window) or 1
         while batch := list(islice(alike, most_images)):
-            rows = result[row : row + len(batch) * len(outputs)]
-            _evaluate_side_by_side(program, batch, rows.reshape(len(batch), len(outputs), -1))
-            row += len(rows)
+            _evaluate_side_by_side(program, *zip(*batch, strict=True))
 
 
-def _evaluate_side_by_side(program: Program, batch: list[Chunk], result: np.ndarray) -> None:
-    """`result` is (image, time, column)."""
+def _evaluate_side_by_side(program: Program, batch: Sequence[Chunk], results: Sequence[np.ndarray]) -> None:
     ivectors = [chunk.ivector for chunk in batch if chunk.ivector is not None]
     uploaded = program.backend.upload(np.stack(ivectors)) if ivectors else None
     run = Run(program, batch[0].window, batch[0].outputs, len(batch), uploaded, batch[0].varying)
     frames = np.stack([chunk.frames for chunk in batch], 1) if len(batch) > 1 else batch[0].frames[:, None]
     done = 0
     for output in run.push_in_blocks(frames):
-        result[:, done : done + len(output)] = output.swapaxes(0, 1)
+        for image, result in enumerate(results):
+            rows = result[done : done + len(output)]
+            rows[:] = output[: len(rows), image]
         done += len(output)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from math import gcd
 
 import numpy as np
@@ -18,6 +19,8 @@ from .times import Window
 # TDNN layers hold most of a network's weights. Their largest Winograd tiles take 3.5 times the memory,
 # and measured only 3% faster over a whole TDNN-F than those that take twice.
 _MAX_TDNN_WEIGHT_GROWTH = 2
+
+_compile_grid = lru_cache(256)(compile_grid)  # layers repeat, and a torch module binds them at every call
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +92,7 @@ class BoundConvolution:
             t_step_out=step_out,
             num_t_out=site.num_times,
         )
-        self.kernel = site.backend.prepare(compile_grid(op.model, io), op.params, op.epilogue)
+        self.kernel = site.backend.prepare(_compile_grid(op.model, io), op.params, op.epilogue)
         if op.model.height_out == 1:
             self.kernel.limit_packed_weights(_MAX_TDNN_WEIGHT_GROWTH)
 

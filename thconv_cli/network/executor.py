@@ -39,6 +39,7 @@ class Program:
     dims: dict[str, int]
     ivector_dim: int  # 0 if the network takes none
     block_frames: int  # how many frames to push at a time, over all images
+    widest: float  # the most values that a node has for one frame of input
 
     @classmethod
     def bind(
@@ -55,7 +56,7 @@ class Program:
                 num_times = max(1, (typical_frames or block_frames) // step) if step else 1
                 functions[name] = node.op.bind(Site(backend, step, num_times, num_images=1))
         dims = {name: node.dim for name, node in graph.items()}
-        return cls(backend, schedule, functions, dims, ivector_dim, block_frames)
+        return cls(backend, schedule, functions, dims, ivector_dim, block_frames, widest)
 
     @property
     def kernels(self) -> dict[str, Kernel]:
@@ -142,7 +143,8 @@ class Run:
         """Take the next input frames, and return the output frames that follow from them."""
         self._tapes[INPUT].append(frames)
         output = self._no_output
-        with np.errstate(all="ignore"):  # as in Kaldi, a NaN or an overflow just shows in the result
+        # As in Kaldi, a NaN or an overflow just shows in the result.
+        with np.errstate(all="ignore"), self.program.backend.running():
             for name, function in self.program.functions.items():
                 if times := self._ready(name):
                     values = function(times, self._taps[name])
@@ -151,7 +153,7 @@ class Run:
                         output = values
                 for source in self._last_read_by[name]:
                     self._forget(source)
-        self._forget(OUTPUT)
+            self._forget(OUTPUT)
         return output
 
     def push_in_blocks(self, frames: np.ndarray) -> Iterator[np.ndarray]:

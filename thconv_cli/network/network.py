@@ -2,6 +2,7 @@
 
 import logging
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,6 +23,9 @@ from .optimise import optimise
 from .schedule import Schedule
 from .stream import Stream
 
+if TYPE_CHECKING:
+    from .torch_module import NetworkModule
+
 _log = logging.getLogger(__name__)
 
 _SMALL_PUSH_FRAMES = 16  # up to here a push is tuned for as a few frames, and past it as a block
@@ -40,9 +44,10 @@ def read_network(
     backend: str = "auto",
     algorithm: str = "auto",
     use_gpu: str = "no",
+    allow_tf32: bool = False,
 ) -> "Network":
     """Read a `.raw` or `.mdl` file, text or binary. The options mean what they do in `thconv compute`."""
-    chosen = get_backend(backend, algorithm, use_gpu, num_threads)
+    chosen = get_backend(backend, algorithm, use_gpu, num_threads, allow_tf32)
     with open_reader(rxfilename) as reader:
         nnet = Nnet.read(reader)
     return Network(
@@ -123,6 +128,13 @@ class Network:
     def stream(self, ivector: ArrayLike | None = None) -> Stream:
         """Start an utterance that will arrive in pieces."""
         return Stream(self._program_for_push, _as_ivector(ivector))
+
+    def to_torch(self, *, allow_tf32: bool = False) -> "NetworkModule":
+        """A trainable torch module that computes what `compute` does, on its own copy of the weights."""
+        from .torch_module import NetworkModule
+
+        schedule = self.schedule_of(self.graph, self.frame_subsampling_factor)
+        return NetworkModule(self.nnet, self.graph, schedule, self.ivector_dim, allow_tf32)
 
     @cached_property
     def _small_program(self) -> Program:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..backends.base import Array
 from ..lyra.conditioning import Conditioning
-from ..network.chunks import ChunkOptions, compute_utterance, compute_xvector
+from ..network.chunks import ChunkOptions, compute_jobs, compute_utterance, xvector_job
 from ..network.executor import Program
 from ..network.graph import OUTPUT, Function, Graph
 from ..network.tape import Tap
@@ -98,7 +98,7 @@ class NetworkProfiler(Profiler):
         def timed(times: range, taps: Sequence[Tap]) -> Array:
             began = perf_counter()
             values = function(times, taps)
-            self._program.backend.download(values[0, 0, :1])  # waits for a GPU to finish
+            self._program.backend.synchronize()
             self._record(name, perf_counter() - began, cost_of_a_frame * len(times) * values.shape[1])
             return values
 
@@ -109,7 +109,8 @@ class NetworkProfiler(Profiler):
         if schedule.step:
             compute_utterance(self._program, feats, self._ivector, ChunkOptions())
         else:
-            compute_xvector(self._program, feats, len(feats), _FEWEST_XVECTOR_FRAMES, pad_input=True)
+            job = xvector_job(self._program, feats, len(feats), _FEWEST_XVECTOR_FRAMES, pad_input=True)
+            compute_jobs(self._program, [job] if job else [])
 
 
 class StackProfiler(Profiler):

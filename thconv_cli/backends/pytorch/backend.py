@@ -1,0 +1,128 @@
+"""Kernels and transfers. A GPU and torch's CPU device run the same lines, but for pinning and waiting."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...plan.computation import ConvolutionComputation
+from ..base import Backend, Epilogue, Kernel, OutOfDeviceMemory, Pass
+from .forms import choose_form
+from .rows import TorchRows
+from .settings import borrowed_settings
+
+# 128 MB a matrix on a GPU: 13,000 frames of a CNN-TDNN's widest layer. A CPU stays nearer its cache.
+_GPU_BATCH_VALUES = 1 << 25
+_CPU_BATCH_VALUES = 1 << 21
+
+
+class TorchBackend(TorchRows, Backend):
+    name = "torch"
+
+    def __init__(self, device: torch.device | str, num_threads: int = 1, allow_tf32: bool = False) -> None:
+        self.device = torch.device(device)
+        self.num_threads = num_threads
+        self._allow_tf32 = allow_tf32
+        self._on_gpu = self.device.type == "cuda"
+        self.batch_values = _GPU_BATCH_VALUES if self._on_gpu else _CPU_BATCH_VALUES
+        if self._on_gpu:
+            details = f"{torch.cuda.get_device_name(self.device)}, {'TF32' if allow_tf32 else 'float32'}"
+        else:
+            details = f"{num_threads} thread{'s' if num_threads > 1 else ''}"
+        self.description = f"torch ({self.device}, {details})"
+
+    def prepare(
+        self, computation: ConvolutionComputation, params: np.ndarray, epilogue: Epilogue | None = None
+    ) -> Kernel:
+        return TorchKernel(self, computation, params, epilogue or Epilogue())
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            with borrowed_settings(self._allow_tf32, None if self._on_gpu else self.num_threads):
+                yield
+        except torch.OutOfMemoryError:
+            raise OutOfDeviceMemory(
+                f"{self.device} is out of memory: free some (see nvidia-smi), or give --use-gpu=no"
+            ) from None
+
+    def upload(self, array: np.ndarray) -> Tensor:
+        """Returns before the copy ends. torch does not reuse a pinned buffer until then."""
+        staged = self._host_buffer(array.shape)
+        staged.numpy()[...] = array
+        with self.running():
+            return staged.to(self.device, non_blocking=True)
+
+    def download(self, array: Tensor) -> np.ndarray:
+        with self.running():
+            return self._host_buffer(array.shape).copy_(array).numpy()
+
+    def synchronize(self) -> None:
+        if self._on_gpu:
+            torch.cuda.synchronize(self.device)
+
+    def _host_buffer(self, shape: tuple[int, ...]) -> Tensor:
+        return torch.empty(shape, dtype=self.dtype, device="cpu", pin_memory=self._on_gpu)
+
+
+class TorchKernel(Kernel):
+    """Its weights go to the device once, and stay in Kaldi's layout."""
+
+    def __init__(
+        self,
+        backend: TorchBackend,
+        computation: ConvolutionComputation,
+        params: np.ndarray,
+        epilogue: Epilogue,
+    ) -> None:
+        self._running = backend.running
+        self._form = choose_form(computation)
+        self._weights = self._form.weights(backend.upload(params))
+        self._epilogue = epilogue
+        self._bias, self._scale, self._offset = (
+            None if vector is None else backend.upload(vector)
+            for vector in (epilogue.bias, epilogue.scale, epilogue.offset)
+        )
+
+    def forward(
+        self, x: Tensor, num_images: int, *, residual: Tensor | None = None, add_to: Tensor | None = None
+    ) -> Tensor:
+        with self._running():
+            y = self._form.forward(x, self._weights, self._bias, num_images)
+            if self._epilogue.relu:
+                y.relu_()
+            self._scale_and_offset(y)
+            if residual is not None:
+                y.add_(residual, alpha=self._epilogue.residual_scale)
+            return _added(y, add_to)
+
+    def backward_data(self, dy: Tensor, num_images: int, *, add_to: Tensor | None = None) -> Tensor:
+        with self._running():
+            return _added(self._form.backward_data(dy, self._weights, num_images), add_to)
+
+    def backward_params(
+        self, x: Tensor, dy: Tensor, num_images: int, *, alpha: float = 1.0, add_to: Tensor | None = None
+    ) -> Tensor:
+        with self._running():
+            dw = self._form.backward_params(x, dy, num_images)
+            return _added(dw if alpha == 1 else dw.mul_(alpha), add_to)
+
+    def method(self, which: Pass) -> str:
+        return self._form.name
+
+    def _scale_and_offset(self, y: Tensor) -> None:
+        """In place, and in one pass over `y`."""
+        scale, offset = self._scale, self._offset
+        if scale is not None and offset is not None:
+            by_filter = y.unflatten(1, (-1, len(scale)))
+            torch.addcmul(offset, by_filter, scale, out=by_filter)
+        elif scale is not None:
+            y.unflatten(1, (-1, len(scale))).mul_(scale)
+        elif offset is not None:
+            y.unflatten(1, (-1, len(offset))).add_(offset)
+
+
+def _added(result: Tensor, add_to: Tensor | None) -> Tensor:
+    return result if add_to is None else add_to.add_(result)

@@ -1,0 +1,85 @@
+"""Kaldi's time-height convolution as a torch module."""
+
+from ..backends.pytorch.autograd import convolve  # isort: skip (first, since it says how to install torch)
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from ..backends.pytorch.forms import choose_form
+from ..errors import ThconvError
+from ..plan.limits import DEFAULT_MAX_MEMORY_MB
+from ..plan.model import ConvolutionModel
+from .frames import FrameRows
+
+
+class TimeHeightConv(nn.Module):
+    """(batch, frames, model.input_dim) to (batch, rows, model.output_dim), as `thconv forward` on a model.
+
+    `weight` is Kaldi's parameter matrix, (num_filters_out, offsets * num_filters_in). It starts as a copy
+    of `params` or, as in Kaldi, Gaussian with variance 1 / columns. `bias` is a vector with an entry for
+    each filter, True for zeros, or False for none.
+    """
+
+    def __init__(
+        self,
+        model: ConvolutionModel,
+        params: ArrayLike | None = None,
+        bias: ArrayLike | bool | None = True,
+        *,
+        edges: str = "repeat",
+        frame_subsampling_factor: int = 1,
+        max_memory_mb: float = DEFAULT_MAX_MEMORY_MB,
+        allow_tf32: bool = False,
+    ) -> None:
+        super().__init__()
+        if not isinstance(model, ConvolutionModel):
+            raise ThconvError(f"expected a ConvolutionModel, not a {type(model).__name__}")
+        self.model = model
+        self.allow_tf32 = allow_tf32
+        self._rows = FrameRows(model, edges, frame_subsampling_factor, max_memory_mb)
+        self._form = choose_form(self._rows.computation)
+        shape = model.param_rows, model.param_cols
+        drawn_or_given = torch.randn(shape) / model.param_cols**0.5 if params is None else params
+        self.weight = _parameter("the parameter matrix", drawn_or_given, shape)
+        if bias is True:
+            bias = torch.zeros(shape[0])
+        self.bias = None if bias is None or bias is False else _parameter("the bias", bias, shape[:1])
+
+    def forward(self, x: Tensor) -> Tensor:
+        """A matrix is taken as one utterance, and gives a matrix."""
+        if x.ndim == 2:
+            return self.forward(x[None])[0]
+        if x.ndim != 3 or x.shape[2] != self.model.input_dim:
+            raise ThconvError(
+                f"the input has the shape {tuple(x.shape)}, "
+                f"but must be (batch, frames, {self.model.input_dim})"
+            )
+        batch, num_frames, _ = x.shape
+        num_rows, output_dim = self._rows.output_shape(num_frames)
+        if not batch * num_rows:
+            return x.new_zeros(batch, num_rows, output_dim)
+        y = convolve(self._form, self._grid(x), self.weight, self.bias, batch, self.allow_tf32)
+        return y.reshape(num_rows, batch, output_dim).transpose(0, 1)
+
+    def extra_repr(self) -> str:
+        return self.model.info()
+
+    def _grid(self, x: Tensor) -> Tensor:
+        """The input with its edges, in rows by time, then image. A subsampled row holds several frames."""
+        batch, num_frames, dim = x.shape
+        row_dim = self._rows.computation.input_dim
+        sources = self._rows.source_frames(num_frames).reshape(-1, 1, row_dim // dim)
+        frames = torch.as_tensor(sources, device=x.device)
+        grid = x[torch.arange(batch, device=x.device)[:, None], frames]
+        if (sources < 0).any():
+            grid.masked_fill_(frames[..., None] < 0, 0)
+        return grid.reshape(-1, row_dim)
+
+
+def _parameter(what: str, values: ArrayLike, shape: tuple[int, ...]) -> nn.Parameter:
+    tensor = values.detach().clone() if isinstance(values, Tensor) else torch.tensor(np.array(values, float))
+    if tensor.shape != shape:
+        raise ThconvError(f"{what} has the shape {tuple(tensor.shape)}, but must have {shape}")
+    return nn.Parameter(tensor.to(torch.get_default_dtype()).contiguous())
