@@ -17,7 +17,7 @@
 #   --online-ivector-dir DIR   with ivector_online.scp and ivector_period
 #
 # These go to `thconv compute` or `thconv forward`, each with a value, as in --apply-exp true:
-#   --frame-subsampling-factor --strict --num-threads --backend --algorithm --use-gpu
+#   --frame-subsampling-factor --strict --num-threads --backend --algorithm --use-gpu --allow-tf32
 #   a network: --output-node --use-priors --acoustic-scale --apply-exp --frames-per-chunk
 #              --extra-left-context[-initial] --extra-right-context[-final]
 #   a layer:   --edges --row-order

@@ -21,7 +21,7 @@
 #   --srand N            the seed for `thconv init` (0)
 #
 # These go to `thconv forward` and `thconv backward`:
-#   --frame-subsampling-factor --edges --num-threads --backend --algorithm --use-gpu
+#   --frame-subsampling-factor --edges --num-threads --backend --algorithm --use-gpu --allow-tf32
 set -euo pipefail
 # shellcheck source=recipes/lib/recipe.sh
 . "$(dirname "$(readlink -f "$0")")/lib/recipe.sh"
@@ -86,14 +86,12 @@ stable_learning_rate() {
 
 initialise() {
   local next=$dir/iters/next
-  rm -rf "$dir/iters"
   mkdir -p "$next"
   logged init init --srand="$srand" --bias="$next/random.bias" "$config" "$next/random.params"
   logged init.params sum --strict "${init_params:-$next/random.params}" "$next/params"
   logged init.bias sum --strict "${init_bias:-$next/random.bias}" "$next/bias"
   [[ $learning_rate != auto ]] || stable_learning_rate
   echo "$learning_rate" >"$next/learning_rate"
-  echo "$settings" >"$next/settings"
   rm "$next"/random.*
   mv "$next" "$dir/iters/0"
 }
@@ -122,8 +120,8 @@ take_step() {
 
 start "${arguments[3]}"
 for file in "$init_params" "$init_bias"; do
-  [[ -z $file || ! $(realpath -- "$file") =~ ^"$(realpath "$dir")"/(final\.|iters/) ]] ||
-    die "$file would be overwritten: to go on from it, raise --num-iters or give another DIR"
+  [[ -z $file || ! $(realpath -- "$file") =~ ^"$(realpath "$dir")"/(final\.|runs/) ]] ||
+    die "$file belongs to this DIR: to go on from it, raise --num-iters or give another DIR"
 done
 split_data --strict --paired="$targets" "$feats"
 settings=$({
@@ -132,16 +130,20 @@ settings=$({
   for ((n = 1; n <= nj; n++)); do cat "$dir/split/$n/digest"; done
 } | sha256sum)
 
+# DIR/iters is a link to a folder for these very settings, so a mistyped option loses no training.
+run=runs/${settings:0:16}
 finished=-1
-if [[ -f $dir/iters/0/settings && $(<"$dir/iters/0/settings") == "$settings" ]]; then
-  while [[ -d $dir/iters/$((finished + 1)) ]]; do finished=$((finished + 1)); done
-fi
+while [[ -d $dir/$run/$((finished + 1)) ]]; do finished=$((finished + 1)); done
 ((${stage:-1} <= 1 || stage <= finished + 1)) ||
   die "--stage $stage needs iteration $((stage - 1)), which has not been done with this data and these options"
 
 rm -f "$dir"/{final.params,final.bias,loss}
+if [[ -d $dir/iters/1 && ! $dir/iters -ef $dir/$run ]]; then
+  say "the data, the config or the options have changed; the last run stays in $dir/$(readlink "$dir/iters")"
+fi
+mkdir -p "$dir/$run"
+ln -sfT "$run" "$dir/iters"
 if ((finished < 0)); then
-  [[ ! -d $dir/iters/0 ]] || say "the data, the config or the options have changed: starting again"
   initialise
   finished=0
 fi
@@ -158,6 +160,8 @@ for ((iter = finished + 1; iter <= num_iters; iter++)); do
   take_step
   read -r _ loss <"$dir/iters/$iter/loss"
   say "iteration $iter: loss $loss"
+  read -r _ first_loss <"$dir/iters/1/loss"
+  [[ $(calculate "($loss < 1e6 * $first_loss + 1)") == 1 ]] || die "training diverges: lower --learning-rate"
 done
 
 for ((iter = 1; iter <= num_iters; iter++)); do cat "$dir/iters/$iter/loss"; done >"$dir/loss"

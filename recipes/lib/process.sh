@@ -17,8 +17,10 @@ usage() { sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"; }
 stop_trees() {
   local pid children
   for pid; do
+    kill -STOP "$pid" 2>/dev/null || continue # so that it starts no child after they are listed
     mapfile -t children < <(pgrep -P "$pid")
-    kill "$pid" 2>/dev/null || true
+    kill -TERM "$pid" 2>/dev/null || true
+    kill -CONT "$pid" 2>/dev/null || true
     stop_trees "${children[@]}"
   done
 }

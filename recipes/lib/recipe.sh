@@ -19,7 +19,7 @@ if [[ -f path.sh ]]; then
 fi
 
 nj=4
-cmd=local.sh
+cmd=$recipes/local.sh
 stage=''
 dir=''
 job_variables=()
@@ -28,7 +28,7 @@ declare -A passed=() # the options that go on to thconv, by name
 # parse_options "OWN..." "PASSED..." ARGUMENT...
 # Takes `--name value` and `--name=value`. An own option sets its variable. The rest is left in `arguments`.
 parse_options() {
-  local own=" nj cmd stage ${1//$'\n'/ } " known=" backend algorithm use-gpu num-threads ${2//$'\n'/ } " name
+  local own=" nj cmd stage $1 " known=" backend algorithm use-gpu allow-tf32 num-threads ${2//$'\n'/ } " name
   shift 2
   arguments=()
   while (($#)); do
@@ -94,7 +94,8 @@ start() {
   [[ $dir != *[,$'\n']* ]] || die "$dir holds a comma or a newline, which a table's name cannot"
   mkdir -p "$dir"/{log,jobs} || die "cannot make $dir"
   exec {lock}>"$dir/jobs/lock"
-  flock --nonblock --conflict-exit-code 75 "$lock" || (($? != 75)) || die "another run is using $dir"
+  # Local jobs inherit the lock, and those of a run that was just stopped need a moment to end.
+  flock --wait 2 --conflict-exit-code 75 "$lock" || (($? != 75)) || die "another run is using $dir"
 
   # Kaldi's launchers put the log's name into a script unquoted, and replace any JOB in it. So they get a
   # plain name for DIR: a link in the working directory, which the nodes share.
@@ -107,10 +108,12 @@ start() {
   on_signal stop_children
 }
 
-# fail_with_logs LOG...: shows the first one's faults, and names them all.
+# fail_with_logs LOG...: shows the first one's faults, and names the first few.
 fail_with_logs() {
   grep -ahs -m 3 -E '^(ERROR|slurmstepd)' "$1" | sed 's/^/  /' >&2 || true
-  die "failed; see $*"
+  local more=''
+  (($# <= 3)) || more=" and $(($# - 3)) more logs"
+  die "failed; see ${*:1:3}$more"
 }
 
 # logged NAME ARGUMENT...: runs thconv here, into DIR/log/NAME.log.

@@ -49,6 +49,8 @@ def test_descent_goes_on_after_a_failure_and_starts_again_after_a_change(recipe,
 
     for change in (["--nj", 1], ["--learning-rate", 0.2], ["--edges", "zero"]):
         assert "has not been done" in train("--stage", 2, *change, status=1).error
+    assert "zeros" in train("--edges", "zeros", status=1).stderr
+    assert iterations(train()) == []
     assert_descent(feats, targets, params, 3, rate=0.1, momentum=0.5)
     targets["utt4"] += 1
     write_data("my targets", targets)
@@ -61,6 +63,11 @@ def test_the_default_learning_rate_suits_the_scale_of_the_features(recipe, feats
     recipe("train_layer.sh", "--nj", 1, "--num-iters", 2, "--train-bias", "false", *DATA)
     first, second = np.loadtxt("my exp/loss")[:, 1]
     assert second < first / 2 and not Path("my exp/final.bias").exists()
+
+
+def test_divergence_is_a_fault(recipe, targets, params):
+    assert "diverges" in recipe("train_layer.sh", "--nj", 1, "--learning-rate", "1e6", *DATA, status=1).error
+    assert not Path("my exp/final.params").exists()
 
 
 @pytest.mark.parametrize(
