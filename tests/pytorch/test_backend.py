@@ -102,12 +102,22 @@ def test_batches_of_utterances(torch_engine, rng, edges, subsampling, batch_valu
         ("matrix products", "time-offsets=0 height-offsets=0", (6, 6), 1),
         ("matrix products", "time-offsets=-2,0,1 height-offsets=0", (1, 1), 1),
         ("matrix products", "time-offsets=-1,0,1,2 height-offsets=0", (1, 1), 3),
-        ("gather and multiply", CROSS, (6, 6), 1),
-        ("gather and multiply", "offsets=0,0 height-subsample-out=2", (6, 3), 3),
+        ("batched products", CROSS, (6, 6), 1),
+        ("batched products", CROSS + " height-subsample-out=2", (6, 3), 2),
+        ("batched products", "offsets=0,0 height-subsample-out=2", (6, 3), 3),
     ],
 )
 def test_each_pattern_takes_its_form(torch_engine, rng, method, offsets, heights, time_stride, num_images):
-    computation = computation_of(offsets, heights, time_stride, num_images)
+    check_form(computation_of(offsets, heights, time_stride, num_images), method, torch_engine, rng)
+
+
+def test_height_maps_that_follow_no_rule_are_gathered(torch_engine, rng):
+    regular = computation_of(SQUARE)
+    steps = [replace(step, height_map=tuple(rng.integers(-1, 6, 18).tolist())) for step in regular.steps]
+    check_form(replace(regular, steps=tuple(steps)), "gather and multiply", torch_engine, rng)
+
+
+def check_form(computation, method, torch_engine, rng):
     params = normal(rng, *computation.params_shape)
     x, dy = normal(rng, *computation.input_shape), normal(rng, *computation.output_shape)
     ours, twin = (
@@ -135,7 +145,8 @@ def test_any_epilogue(torch_engine, rng, offsets, present):
     assert_close(result(get_backend(**torch_engine)), result(get_backend("numpy")))
 
 
-def test_gathers_keep_to_the_memory_limit(rng):
+@pytest.mark.parametrize("which", ["forward", "backward_data", "backward_params"])
+def test_irregular_layers_keep_to_the_memory_limit(rng, which):
     from torch.profiler import profile
 
     def peak_mb(max_memory_mb):
@@ -143,12 +154,13 @@ def test_gathers_keep_to_the_memory_limit(rng):
         backend = get_backend("torch")
         kernel = backend.prepare(computation, normal(rng, *computation.params_shape))
         x, dy = torch.ones(computation.input_shape), torch.ones(computation.output_shape)
+        operands = {"forward": [x], "backward_data": [dy], "backward_params": [x, dy]}[which]
         with profile(profile_memory=True) as run:
-            kernel.backward_params(x, dy, 2)
+            result = getattr(kernel, which)(*operands, 2)
         events = sorted(run.events(), key=lambda event: event.time_range.start)
-        return np.cumsum([event.self_cpu_memory_usage for event in events]).max() / 1e6
+        return (np.cumsum([event.self_cpu_memory_usage for event in events]).max() - result.nbytes) / 1e6
 
-    assert peak_mb(0.2) <= 0.205 < 1 < peak_mb(200)  # with the result, and one row's index
+    assert peak_mb(0.2) <= 0.205 < 0.4 < peak_mb(200)  # one row's index is not counted in the limit
 
 
 def test_a_nan_stays_in_its_utterance(torch_engine, rng):

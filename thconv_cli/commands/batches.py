@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -21,7 +21,7 @@ class Work:
     """What a command does to utterances.
 
     `prepare(key, matrix)` checks one, looks up what goes with it and returns a job, or raises Skip.
-    `compute(jobs)` gives a result for each job, and may be called from another thread.
+    `compute(jobs)` gives a result for each job, perhaps on a thread of its own.
     A batch is full when its rows, at `values_a_row` for input and result, reach the backend's limit.
     """
 
@@ -43,19 +43,14 @@ def run_in_batches(loop: Utterances, table: Table, work: Work, finish: Callable[
         loop.run(table, lambda key, matrix: finish(key, work.compute([work.prepare(key, matrix)])[0]))
         return
 
-    def finish_batch(batch: Batch, future: "Future[Sequence[Any]]") -> None:
-        try:
-            results = future.result()
-        except ThconvError:
-            results = None  # going through it one by one finds whose fault it is
-        for place, (key, job) in enumerate(batch):
-            with loop.handling(key, table):
-                finish(key, work.compute([job])[0] if results is None else results[place])
-                loop.done += 1
-
     faults: list[Exception] = []
-    for batch, future in _one_ahead(work, _batches(loop, table, work, faults)):
-        finish_batch(batch, future)
+    for batch, results in _one_ahead(work, _batches(loop, table, work, faults)):
+        for (key, _), result in zip(batch, results, strict=True):
+            with loop.handling(key, table):
+                if isinstance(result, ThconvError):
+                    raise result
+                finish(key, result)
+                loop.done += 1
     if faults:
         raise faults[0]
     loop.require_some(table)
@@ -81,17 +76,30 @@ def _batches(loop: Utterances, table: Table, work: Work, faults: list[Exception]
         yield batch
 
 
-def _one_ahead(work: Work, batches: Iterator[Batch]) -> Iterator[tuple[Batch, "Future[Sequence[Any]]"]]:
-    """Each batch with its computation, once the next has been read and queued behind it."""
-    from concurrent.futures import ThreadPoolExecutor
+def _one_ahead(work: Work, batches: Iterator[Batch]) -> Iterator[tuple[Batch, Sequence[Any]]]:
+    """Each batch with its results. One thread computes, and has the next batch queued behind this one."""
+    from concurrent.futures import Future, ThreadPoolExecutor
 
-    started: deque[tuple[Batch, Future[Sequence[Any]]]] = deque()
+    started: deque[Future[tuple[Batch, Sequence[Any]]]] = deque()
     worker = ThreadPoolExecutor(max_workers=1)
     try:
         for batch in batches:
-            started.append((batch, worker.submit(work.compute, [job for _, job in batch])))
+            started.append(worker.submit(_computed, work, batch))
             if len(started) > 1:
-                yield started.popleft()
-        yield from started
+                yield started.popleft().result()
+        yield from (future.result() for future in started)
     finally:
         worker.shutdown(cancel_futures=True)
+
+
+def _computed(work: Work, batch: Batch) -> tuple[Batch, Sequence[Any]]:
+    """If the batch fails, its jobs run one by one, and the results end with the fault of the guilty one."""
+    with suppress(ThconvError):
+        return batch, work.compute([job for _, job in batch])
+    results: list[Any] = []
+    try:
+        for _, job in batch:
+            results.extend(work.compute([job]))
+    except ThconvError as fault:
+        results.append(fault)
+    return batch, results

@@ -141,7 +141,8 @@ class Network:
         return self.bind(self.optimised, self.schedule, _TYPICAL_SMALL_PUSH)
 
     def _program_for_push(self, num_frames: int) -> Program:
-        return self._small_program if num_frames <= _SMALL_PUSH_FRAMES else self.program
+        is_small = num_frames <= _SMALL_PUSH_FRAMES and not self.backend.batch_values  # a GPU holds one copy
+        return self._small_program if is_small else self.program
 
     def _add_scoring(self, use_priors: bool, acoustic_scale: float, apply_exp: bool) -> None:
         """Make nnet3-compute's last steps nodes, so that they too are fused into the last layer."""

@@ -1,7 +1,8 @@
 """Kernels and transfers. A GPU and torch's CPU device run the same lines, but for pinning and waiting."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from threading import get_ident
 
 import numpy as np
 import torch
@@ -25,6 +26,7 @@ class TorchBackend(TorchRows, Backend):
         self.device = torch.device(device)
         self.num_threads = num_threads
         self._allow_tf32 = allow_tf32
+        self._thread_inside: int | None = None  # so that a network's layers need not each check the settings
         self._on_gpu = self.device.type == "cuda"
         self.batch_values = _GPU_BATCH_VALUES if self._on_gpu else _CPU_BATCH_VALUES
         if self._on_gpu:
@@ -38,11 +40,18 @@ class TorchBackend(TorchRows, Backend):
     ) -> Kernel:
         return TorchKernel(self, computation, params, epilogue or Epilogue())
 
+    def running(self) -> AbstractContextManager[None]:
+        return nullcontext() if self._thread_inside == get_ident() else self._outermost_call()
+
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def _outermost_call(self) -> Iterator[None]:
         try:
             with borrowed_settings(self._allow_tf32, None if self._on_gpu else self.num_threads):
-                yield
+                self._thread_inside = get_ident()
+                try:
+                    yield
+                finally:
+                    self._thread_inside = None
         except torch.OutOfMemoryError:
             raise OutOfDeviceMemory(
                 f"{self.device} is out of memory: free some (see nvidia-smi), or give --use-gpu=no"
@@ -110,7 +119,7 @@ class TorchKernel(Kernel):
             return _added(dw if alpha == 1 else dw.mul_(alpha), add_to)
 
     def method(self, which: Pass) -> str:
-        return self._form.name
+        return self._form.method(which)
 
     def _scale_and_offset(self, y: Tensor) -> None:
         """In place, and in one pass over `y`."""

@@ -5,7 +5,7 @@ A form holds no weights, so it serves both fixed kernels and parameters that are
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from itertools import product
+from itertools import groupby, product
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ...plan.computation import ConvolutionComputation, ConvolutionStep
-from ..stencil import find_stencil, tap_table
+from ..base import Pass
+from ..stencil import Stencil, find_stencil, tap_table
 
 
 class Form(ABC):
@@ -25,6 +26,9 @@ class Form(ABC):
         self._span = computation.num_t_in - computation.num_t_out
         self._filters_in = computation.num_filters_in
         self._filters_out = computation.num_filters_out
+
+    def method(self, which: Pass) -> str:
+        return self.name
 
     def weights(self, params: Tensor) -> Tensor:
         """The view of Kaldi's parameter matrix that the passes take. A bias has an entry for each filter."""
@@ -44,10 +48,12 @@ class Form(ABC):
 def choose_form(computation: ConvolutionComputation) -> Form:
     if all(_is_a_matrix(computation, step) for step in computation.steps):
         return Products(computation)
+    if (stencil := find_stencil(computation)) is None:
+        return Gather(computation)
     # A lone tap gains nothing from conv2d, whose strided 1x1 gradient corrupts memory on a CPU (torch 2.13).
-    if (rectangle := _find_rectangle(computation)) and len(rectangle.times) * len(rectangle.heights) > 1:
+    if len(stencil.offsets) > 1 and (rectangle := _find_rectangle(stencil)):
         return Conv2d(computation, rectangle)
-    return Gather(computation)
+    return Runs(computation, stencil)
 
 
 def _is_a_matrix(computation: ConvolutionComputation, step: ConvolutionStep) -> bool:
@@ -108,9 +114,7 @@ class _Rectangle(NamedTuple):
     height_in: int
 
 
-def _find_rectangle(computation: ConvolutionComputation) -> _Rectangle | None:
-    if (stencil := find_stencil(computation)) is None:
-        return None
+def _find_rectangle(stencil: Stencil) -> _Rectangle | None:
     stride = stencil.time_stride
     offsets = [(dt // stride * stencil.dilation * stride + dt % stride, dh) for dt, dh in stencil.offsets]
     times, heights = (_evenly_spaced(sorted(set(axis))) for axis in zip(*offsets, strict=True))
@@ -270,3 +274,50 @@ class Gather(Form):
             holes = torch.as_tensor(np.flatnonzero(self._heights < 0), device=device)
             last = self._last_index = (num_images, device), index.flatten(), holes
         return last[1:]
+
+
+class Runs(Gather):
+    """Offsets that are no rectangle, such as a cross. The forward pass copies the input only to pad it.
+
+    Taps at adjacent heights of a frame then read adjacent columns, so a run of them is one batched
+    product, with a matrix for each output height. Where that copy would pass the limit, it gathers.
+    """
+
+    name = "batched products"
+
+    def __init__(self, computation: ConvolutionComputation, stencil: Stencil) -> None:
+        super().__init__(computation)
+        self._stencil = stencil
+        heights = [dh for _, dh in stencil.offsets]
+        below = max(0, -min(heights))
+        top = (computation.height_out - 1) * stencil.height_stride + max(heights)
+        above = max(0, top + 1 - stencil.height_in)
+        self._margins = below * self._filters_in, above * self._filters_in
+        frame_dim = (below + stencil.height_in + above) * self._filters_in
+        self._row_dim = stencil.time_stride * frame_dim
+
+        self._runs: list[tuple[int, int, slice]] = []  # time shift, first input column, parameter columns
+        for _, run in groupby(enumerate(stencil.offsets), lambda tap: (tap[1][0], tap[1][1] - tap[0])):
+            (first, (dt, dh)), *others = run
+            shift, frame = divmod(dt, stencil.time_stride)
+            columns = slice(first * self._filters_in, (first + 1 + len(others)) * self._filters_in)
+            column = frame * frame_dim + (below + dh) * self._filters_in
+            self._runs.append((shift * stencil.dilation, column, columns))
+
+    def method(self, which: Pass) -> str:
+        return self.name if which == "forward" else Gather.name
+
+    def forward(self, x: Tensor, weights: Tensor, bias: Tensor | None, num_images: int) -> Tensor:
+        if 4e-6 * x.shape[0] * self._row_dim > self.computation.max_memory_mb:
+            return super().forward(x, weights, bias, num_images)
+        num_rows, height_out = x.shape[0] - self._span * num_images, self.computation.height_out
+        padded = pad(x.reshape(-1, self._stencil.height_in * self._filters_in), self._margins).contiguous()
+        strides = self._stencil.height_stride * self._filters_in, self._row_dim, 1
+        y = x.new_empty(num_rows, height_out, self._filters_out)
+        by_height = (y.zero_() if bias is None else y.copy_(bias)).transpose(0, 1)
+        for shift, column, columns in self._runs:
+            shape = height_out, num_rows, columns.stop - columns.start
+            start = padded.storage_offset() + shift * num_images * self._row_dim + column
+            patches = padded.as_strided(shape, strides, start)
+            by_height.baddbmm_(patches, weights[columns].expand(height_out, -1, -1))
+        return y.view(num_rows, -1)
