@@ -128,3 +128,13 @@ def test_numpy_keeps_to_the_memory_limit(rng):
         return peak / 1e6
 
     assert peak_mb(0.5) <= 0.5 < peak_mb(200)
+
+
+def test_ragged_lists_are_refused(data):
+    with pytest.raises(ThconvError, match="the input has rows of different lengths"):
+        Convolution(PLAN.computation, data[0]).forward([[1, 2], [3]])
+
+
+def test_a_config_is_not_taken_for_a_model():
+    with pytest.raises(ThconvError, match="expected a ConvolutionModel, not a str"):
+        compile_plan("num-filters-in=3", PLAN.input_indexes, PLAN.output_indexes)

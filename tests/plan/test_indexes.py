@@ -103,3 +103,17 @@ def test_faults_in_a_list(text, message, tmp_path):
 def test_arrays_that_are_no_index_lists(values):
     with pytest.raises(ThconvError):
         as_indexes(values)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_whole_floats_serve_as_indexes(dtype):
+    assert as_indexes(np.array([[1, -3, 0], [0, NO_TIME, 2]], dtype)).tolist() == [
+        [1, -3, 0],
+        [0, NO_TIME, 2],
+    ]
+
+
+@pytest.mark.parametrize("time", [0.5, np.nan, np.inf, 2.0**31])
+def test_other_floats_do_not(time):
+    with pytest.raises(ThconvError, match=f"holds {time}"):
+        as_indexes([[0, 0, 0], [0, time, 0]])

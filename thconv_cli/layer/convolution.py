@@ -98,7 +98,10 @@ class Convolution:
 
 def as_shape(what: str, matrix: ArrayLike, shape: Shape, may_be_split: bool = False) -> np.ndarray:
     """`matrix`, which must have this shape or, if `may_be_split`, its rows cut into equal parts."""
-    array = np.asarray(matrix)
+    try:
+        array = np.asarray(matrix)
+    except ValueError:
+        raise ThconvError(f"{what} has rows of different lengths") from None
     if array.dtype.kind not in "fiub":
         raise ThconvError(f"{what} holds {array.dtype}, but must hold real numbers")
     if array.shape == shape:

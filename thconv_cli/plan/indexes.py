@@ -23,15 +23,17 @@ _PIECE = 1 << 16  # bytes or indexes handled at a time
 
 
 def as_indexes(values: ArrayLike, what: str = "the index list") -> np.ndarray:
-    """A read-only copy of rows of (n, t, x), or of (n, t) with x = 0."""
+    """A read-only copy of rows of (n, t, x), or of (n, t) with x = 0. Floats must be whole."""
     try:
         array = np.asarray(values)
     except ValueError:
         raise ThconvError(f"{what} has rows of different lengths, but each must be n, t and x") from None
     if array.size == 0:
         array = np.zeros((0, 3), np.int32)
-    if array.ndim != 2 or array.shape[1] not in (2, 3) or array.dtype.kind not in "iu":
+    if array.ndim != 2 or array.shape[1] not in (2, 3) or array.dtype.kind not in "iuf":
         raise ThconvError(f"{what} is {array.dtype} of shape {array.shape}, but must be (rows, 3) integers")
+    if array.dtype.kind == "f" and not (whole := np.isfinite(array) & (array == np.floor(array))).all():
+        raise ThconvError(f"{what} holds {array[~whole][0]}, but must be (rows, 3) integers")
     check_limit(f"the length of {what}", len(array), MAX_ROWS)
     for extreme in (array.min(initial=0), array.max(initial=0)):
         if not INT32_MIN <= int(extreme) <= INT32_MAX:

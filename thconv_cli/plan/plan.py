@@ -97,6 +97,8 @@ def compile_plan(
     max_memory_mb: float = DEFAULT_MAX_MEMORY_MB,
 ) -> Plan:
     """Kaldi's CompileConvolutionComputation. The lists are (rows, 3) arrays of n, t and x, in any order."""
+    if not isinstance(model, ConvolutionModel):
+        raise ThconvError(f"expected a ConvolutionModel, not a {type(model).__name__}")
     model.validate()
     inputs = as_indexes(input_indexes, "the input list")
     outputs = as_indexes(output_indexes, "the output list")
