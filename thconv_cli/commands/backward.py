@@ -2,16 +2,24 @@
 
 from contextlib import ExitStack
 from itertools import zip_longest
-from math import isfinite
 
 import click
 import numpy as np
 
-from ..formats.streams import open_output
+from ..formats.streams import open_outputs
 from ..formats.tables import open_partner, read_table, write_table
 from ..formats.tokens import Writer
 from ..layer.convolution import as_shape
-from .base import INPUT, OUTPUT, ComputeOptions, binary_option, command, compute_options, strict_option
+from .base import (
+    INPUT,
+    NUMBER,
+    OUTPUT,
+    ComputeOptions,
+    binary_option,
+    command,
+    compute_options,
+    strict_option,
+)
 from .batches import Work, run_in_batches
 from .layer_options import check_or_skip, load_layer, load_rows, row_options, values_a_row
 from .loop import Utterances
@@ -27,7 +35,7 @@ _Derivatives = tuple[np.ndarray | None, ...]  # by the input, the parameters and
 @click.option("--input-deriv", type=OUTPUT, metavar="WSPECIFIER", help="Write the derivative by each input.")
 @click.option("--params-deriv", type=OUTPUT, metavar="OUT", help="Write the derivative by the parameters.")
 @click.option("--bias-deriv", type=OUTPUT, metavar="OUT", help="Write the derivative by the bias.")
-@click.option("--alpha", type=float, default=1.0, help="Scale the parameter and bias derivatives.")
+@click.option("--alpha", type=NUMBER, default=1.0, help="Scale the parameter and bias derivatives.")
 @row_options
 @binary_option
 @strict_option
@@ -58,18 +66,17 @@ def main(
     """
     if not (input_deriv or params_deriv or bias_deriv):
         raise click.UsageError("nothing to do: give --input-deriv, --params-deriv or --bias-deriv")
-    if not isfinite(alpha):
-        raise click.UsageError(f"--alpha is {alpha}, but must be a finite number")
     rows = load_rows(layer_in, row_order, edges, frame_subsampling_factor)
     layer = load_layer(rows, params_in, options)
     params_total = np.zeros(rows.computation.params_shape)
     bias_total = np.zeros(rows.computation.num_filters_out)
     totals = [(params_deriv, params_total), (bias_deriv, bias_total)]
+    wanted = [(name, total) for name, total in totals if name]
 
     with Utterances(strict) as loop, read_table(rspecifier) as inputs, ExitStack() as closer:
         # All outputs are opened first, so that a bad name is found before the work and not after it.
         output_derivs = closer.enter_context(open_partner(deriv_rspecifier, inputs))
-        total_files = [(closer.enter_context(open_output(name)), total) for name, total in totals if name]
+        total_files = closer.enter_context(open_outputs([name for name, _ in wanted]))
         input_derivs = closer.enter_context(write_table(input_deriv)) if input_deriv else None
 
         def pair(key: str, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -94,5 +101,5 @@ def main(
                     total += term
 
         run_in_batches(loop, inputs, Work(layer.backend, pair, differentiate, values_a_row(rows)), store)
-        for output, total in total_files:
+        for output, (_, total) in zip(total_files, wanted, strict=True):
             Writer(output, binary).write_array(loop.checked((alpha * total).astype(np.float32)))

@@ -1,10 +1,9 @@
 """thconv init"""
 
-from contextlib import ExitStack
-
 import click
 
-from ..formats.tokens import open_writer
+from ..formats.streams import open_outputs
+from ..formats.tokens import Writer
 from ..plan.objects import load_config
 from .base import INPUT, OUTPUT, binary_option, command
 from .logs import log
@@ -19,8 +18,7 @@ from .logs import log
 def main(srand: int, bias_out: str | None, binary: bool, config_in: str, params_out: str) -> None:
     """Make random parameters for a convolution, by its config's param-stddev, bias-stddev and init-unit."""
     params, bias = load_config(config_in).initial_weights(srand % 2**64)
-    with ExitStack() as outputs:
-        outputs.enter_context(open_writer(params_out, binary)).write_matrix(params)
-        if bias_out:
-            outputs.enter_context(open_writer(bias_out, binary)).write_vector(bias)
+    with open_outputs([params_out, bias_out] if bias_out else [params_out]) as outputs:
+        for output, array in zip(outputs, (params, bias), strict=False):
+            Writer(output, binary).write_array(array)
     log.info(f"Initialized {params.shape[0]} x {params.shape[1]} parameters")

@@ -77,7 +77,8 @@ def load_rows(rxfilename: str, row_order: str, edges: str, frame_subsampling_fac
 
 def load_layer(rows: GridRows, params_in: str, options: ComputeOptions, bias_in: str | None = None) -> Layer:
     computation = rows.computation
-    params = load_array(params_in, "matrix")
+    # One filter typed as `[ 1 2 1 ]` looks like a vector, and `copy` and `sum` write it as one.
+    params = np.atleast_2d(load_array(params_in, "matrix or vector"))
     as_shape(f"the parameter matrix in {parse_input(params_in).shown}", params, computation.params_shape)
     bias = load_array(bias_in, "vector") if bias_in else None
     if bias_in and bias is not None and len(bias) != computation.num_filters_out:

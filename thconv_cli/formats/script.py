@@ -17,8 +17,8 @@ from ..errors import ThconvError
 from . import hdf5
 from .claims import OutputIsInput, declare_input, note_use
 from .entries import Value, ValueKind, encode_key, read_value
-from .matrices import describe_shape
 from .names import Name, parse_input
+from .ranges import cut_range, split_range
 from .source import quote
 from .text import numbered_lines
 from .tokens import Reader, open_reader
@@ -26,9 +26,6 @@ from .tokens import Reader, open_reader
 log = logging.getLogger(__name__)
 
 _KEY_AND_TARGET = re.compile(r"(\S+)\s+(.+)", re.ASCII)
-_RANGED = re.compile(r"(.+)\[([^][]*:[^][]*)\]")
-_SPAN = re.compile(r" *([0-9]{1,10}) *: *([0-9]{1,10}) *")
-_SPARE_ROWS = 3  # segment times are rounded, so Kaldi lets a range pass the last row by this much
 
 
 class ScriptLine(NamedTuple):
@@ -91,7 +88,7 @@ class ScriptLoader:
                 raise ThconvError(f"{self._place(line)}: {error}") from None
             log.warning(f"{self._place(line)}: {error}; skipped, since the table is permissive")
             return None
-        return value if spans is None else _cut_range(value, spans, self._place(line))
+        return value if spans is None else cut_range(value, spans, self._place(line))
 
     def close(self) -> None:
         self._path = None
@@ -122,31 +119,8 @@ class ScriptLoader:
 
 def _locate(line: ScriptLine) -> tuple[Name, str | None, str | None]:
     """The file or command of a line, the dataset if that is an HDF5 file, and the range if there is one."""
-    target, spans = line.target, None
-    if target.endswith("]") and (ranged := _RANGED.fullmatch(target)) and not target.endswith(":" + line.key):
-        target, spans = ranged[1].rstrip(), ranged[2]
+    ends_in_key = line.target.endswith(":" + line.key)  # as for HDF5, and a key may look like a range
+    target, spans = (line.target, None) if ends_in_key else split_range(line.target)
     if address := hdf5.ADDRESS.fullmatch(target):
         return Name("file", address[1], address[1]), address[2], spans
     return parse_input(target), None, spans
-
-
-def _cut_range(value: Value, spans: str, place: str) -> Value:
-    """The part of a matrix or vector that `r1:r2`, `r1:r2,c1:c2` or `:,c1:c2` names."""
-    if isinstance(value, str):
-        raise ThconvError(f"{place}: the range [{spans}] needs a matrix or a vector")
-    subject, shape = f"{place}: the range [{spans}]", describe_shape(value.shape)
-    slices = []
-    for axis, span in enumerate(spans.split(",")):
-        ends = _SPAN.fullmatch(span)
-        if axis >= value.ndim or not (ends or span.strip() == ":"):
-            raise ThconvError(f"{subject} of {shape} is not of the form [r1:r2], [r1:r2,c1:c2] or [:,c1:c2]")
-        if not ends:
-            slices.append(slice(None))
-            continue
-        first, last, size = int(ends[1]), int(ends[2]), value.shape[axis]
-        if first > last or first >= size or last >= size + (_SPARE_ROWS if axis == 0 else 0):
-            raise ThconvError(f"{subject} is reversed or lies outside {shape}")
-        if last >= size:
-            log.warning(f"{subject} passes the end of {shape}, and is cut there")
-        slices.append(slice(first, last + 1))
-    return value[tuple(slices)].copy()

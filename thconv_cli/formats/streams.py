@@ -6,8 +6,8 @@ import select
 import signal
 import stat
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from io import BufferedReader, BufferedWriter
 from subprocess import PIPE, Popen, TimeoutExpired
 from typing import IO, cast
@@ -92,6 +92,18 @@ def open_output(wxfilename: Filename, *, in_place: bool = False) -> Iterator[Out
     else:
         with staged(name.target, in_place=in_place) as path, _output_file(path, name.shown) as output:
             yield output
+
+
+@contextmanager
+def open_outputs(wxfilenames: Sequence[Filename]) -> Iterator[list[Output]]:
+    """Outputs that belong together: no file is put in place until all the others have taken their data."""
+    with ExitStack() as closer:
+        # Commands are opened last and so finished first, as only then is it known whether they failed.
+        in_order = sorted(enumerate(wxfilenames), key=lambda item: parse_output(item[1]).kind == "command")
+        outputs = {number: closer.enter_context(open_output(name)) for number, name in in_order}
+        yield [outputs[number] for number in range(len(outputs))]
+        for output in outputs.values():
+            output.flush()
 
 
 def is_special(path: str) -> bool:

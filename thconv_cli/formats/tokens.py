@@ -14,16 +14,17 @@ import os
 import re
 import struct
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from io import BufferedIOBase, BytesIO
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from .limits import MAX_ELEMENTS, MAX_TOKEN_BYTES
 from .matrices import Kind, encode_array, parse_float, read_array, read_block, read_bracketed
 from .names import Filename, parse_input
+from .ranges import cut_range, split_range
 from .source import Source
 from .streams import open_input, open_output
 
@@ -210,13 +211,21 @@ def open_writer(wxfilename: Filename, binary: bool = True) -> Iterator[Writer]:
         yield Writer(output, binary)
 
 
-def load_array(rxfilename: Filename, kind: Kind = "matrix") -> np.ndarray:
-    """The one matrix or vector in a file. Only `file:offset` may have more after it."""
-    with open_reader(rxfilename) as reader:
-        array = read_array(reader, kind)
-        if parse_input(rxfilename).offset is None:
+def load_one(rxfilename: Filename, read: Callable[[Reader], Any]) -> Any:
+    """The one object in a file. Only `file:offset` may have more after it.
+
+    As in Kaldi, the name of a matrix may end in a range.
+    """
+    name, spans = split_range(rxfilename) if isinstance(rxfilename, str) else (rxfilename, None)
+    with open_reader(name) as reader:
+        found = read(reader)
+        if parse_input(name).offset is None:
             reader.expect_end()
-    return array
+    return found if spans is None else cut_range(found, spans, reader.name)
+
+
+def load_array(rxfilename: Filename, kind: Kind = "matrix") -> np.ndarray:
+    return load_one(rxfilename, lambda reader: read_array(reader, kind))
 
 
 def save_array(array: np.ndarray, wxfilename: Filename, binary: bool = True) -> None:

@@ -57,6 +57,8 @@ def parse_config(text: str, name: str = "the config") -> ConvolutionConfig:
 def config_from_lines(lines: Iterable[tuple[int, str]], name: str) -> ConvolutionConfig:
     values: dict[str, Any] = {}
     for number, line in lines:
+        if line.startswith("component-node"):
+            continue  # It comes along when a layer is grepped out of a network's config.
         with located(f"{name}, line {number}"):
             if line.split()[:1] == ["component"]:
                 if values:

@@ -10,7 +10,7 @@ from ..errors import ThconvError
 from ..formats.matrices import describe_shape, read_array
 from ..formats.names import Filename, parse_input
 from ..formats.text import numbered_lines
-from ..formats.tokens import Reader, open_reader, open_writer
+from ..formats.tokens import Reader, load_one, open_writer
 from .component import LEARNING_TOKENS, TYPE, ConvolutionComponent
 from .computation import ConvolutionComputation
 from .config import ConvolutionConfig, config_from_lines
@@ -66,12 +66,8 @@ def write_object(value: Writable, wxfilename: Filename, binary: bool = True) -> 
 
 
 def load(rxfilename: Filename, read: Callable[[Reader], Any] | None = None) -> Any:
-    """The one object in a file, by `read_any` unless told otherwise. Only `file:offset` may hold more."""
-    with open_reader(rxfilename) as reader:
-        found = (read or read_any)(reader)
-        if parse_input(rxfilename).offset is None:
-            reader.expect_end()
-    return found
+    """The one object in a file, by `read_any` unless told otherwise."""
+    return load_one(rxfilename, read or read_any)
 
 
 def load_config(rxfilename: Filename) -> ConvolutionConfig:
