@@ -1,5 +1,6 @@
 """The packet window, and what Conditioning refuses."""
 
+import pickle
 import time
 
 import numpy as np
@@ -61,6 +62,32 @@ def test_features_may_come_in_any_form(backend, small, rng):
         assert stack.compute(nothing).shape == (0, 36)
 
 
+def test_a_stream_takes_bare_frames_until_it_has_finished(backend, small, rng):
+    stack = Conditioning(small, precision="fixed16", backend=backend)
+    feats, stream = rng.uniform(-1, 1, (5, 8)), stack.stream()
+    rows = [*map(stream.push, feats), stream.finish()]
+    np.testing.assert_array_equal(np.concatenate(rows), stack.compute(feats))
+    with pytest.raises(ThconvError, match="has finished"):
+        stream.push(feats)
+
+
+def test_a_pickled_stack_goes_on_where_it_was(backend, small, rng):
+    stack = Conditioning(small, precision="fixed16", backend=backend)
+    feats = rng.uniform(-1, 1, (2, 8))
+    stack.precompute(feats[0])
+    copy = pickle.loads(pickle.dumps(stack))
+    copy.precompute(feats[1])
+    np.testing.assert_array_equal(copy.at_step(0), stack.compute(feats)[8])
+
+
+def test_load_takes_its_options_in_order(small, tmp_path):
+    small.write(tmp_path, "mine", 6)
+    loaded = Conditioning.load(tmp_path, "mine", "fixed16", 6, 80, 2, 0.25, 3)
+    built = Conditioning(small, precision="fixed16", exponent_bits=6, silence_value=0.25)
+    assert (loaded.samples_per_hop, loaded.frames_per_packet, loaded.backend.num_threads) == (80, 2, 3)
+    np.testing.assert_array_equal(loaded.compute(np.ones((2, 8))), built.compute(np.ones((2, 8))))
+
+
 def test_a_profile_times_each_layer(backend, small):
     stream = Conditioning(small, backend=backend).stream()
     start = time.perf_counter()
@@ -82,6 +109,7 @@ def test_a_profile_times_each_layer(backend, small):
         ({"precision": "half"}, "float, bfloat16, fixed16"),
         ({"silence_value": float("nan")}, "silence value"),
         ({"silence_value": 1e39}, "silence value"),
+        ({"silence_value": "0"}, "silence value is '0'"),
         ({"exponent_bits": 16}, "from 0 to 15"),
         ({"exponent_bits": -1}, "from 0 to 15"),
         ({"exponent_bits": 2.5}, "whole numbers"),
@@ -103,6 +131,9 @@ def test_bad_options_are_refused(small, options, complaint):
         ("precompute", np.zeros((2, 8)), "one frame of 8"),
         ("precompute", np.zeros((2, 4)), "one frame of 8"),
         ("precompute", np.full(8, np.nan), "NaN"),
+        ("precompute", ["1"] * 8, "must hold real numbers"),
+        ("compute", np.ones((2, 8), complex), "must hold real numbers, not complex128"),
+        ("compute", [[1] * 8, [1]], "rows of one length"),
         ("compute", np.zeros(8), "must be a matrix"),
         ("compute", np.zeros((3, 9)), "9 columns, but conv1d takes 8"),
         ("compute", [[np.inf] * 8, [0] * 7 + [np.nan]], "NaN"),

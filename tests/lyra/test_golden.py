@@ -11,7 +11,7 @@ import pytest
 
 from thconv_cli import Conditioning, ConditioningWeights
 from thconv_cli.formats.tables import read_table
-from thconv_cli.lyra.weights import stored_exponent_bits
+from thconv_cli.lyra.files import stored_exponent_bits
 
 PREFIXES = {"lyra_16khz": "lyra_16khz", "tiny": "lyra"}
 

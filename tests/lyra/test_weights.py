@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from thconv_cli import Conditioning, ConditioningWeights, ThconvError
-from thconv_cli.lyra.weights import find_prefixes, stored_exponent_bits
+from thconv_cli.lyra.files import find_prefixes, stored_exponent_bits
 
 
 @pytest.fixture
@@ -130,3 +130,13 @@ def test_random_weights_have_the_blocks_and_density_asked_for():
     assert not any(
         layer.is_blocked for layer in ConditioningWeights.random(16, 40, 20, block=1).layers.values()
     )
+
+
+def test_ragged_weights_name_their_layer(layers):
+    with pytest.raises(ThconvError, match="layer conv_cond: the weights must have rows of one length"):
+        ConditioningWeights(layers | {"conv_cond": ([[1, 2], [3]], [0, 0])})
+
+
+def test_a_name_that_cannot_be_looked_up_is_no_folder():
+    with pytest.raises(ThconvError, match="is not a folder"):
+        ConditioningWeights.read("x" * 300)

@@ -4,8 +4,8 @@ import click
 
 from ..lyra.architecture import DEFAULT_PREFIX, LAYERS, SILENCE_VALUE, VECTORS_PER_FRAME
 from ..lyra.conditioning import Conditioning
+from ..lyra.files import stored_exponent_bits
 from ..lyra.number_formats import exponent_bits_by_layer
-from ..lyra.weights import stored_exponent_bits
 from .base import INPUT, NUMBER, OUTPUT, ComputeOptions, command, compute_options, flag, strict_option
 from .batches import Work, map_in_batches
 from .logs import log

@@ -13,7 +13,7 @@ from ..formats.tables import read_table
 from ..formats.tokens import Reader
 from ..lyra.architecture import DEFAULT_PREFIX
 from ..lyra.conditioning import Conditioning
-from ..lyra.weights import find_prefixes
+from ..lyra.files import find_prefixes
 from ..network.limits import MAX_CONTEXT
 from ..network.network import Network
 from ..network.nnet import FIRST_TOKENS, Nnet

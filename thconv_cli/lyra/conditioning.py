@@ -9,15 +9,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..arguments import as_count, as_float32
 from ..backends import Backend, get_backend
 from ..backends.native import NativeBackend
 from ..errors import ThconvError
 from .architecture import DEFAULT_PREFIX, LAYERS, SILENCE_VALUE, VECTORS_PER_FRAME
 from .engine import Engine
+from .files import Folder
 from .number_formats import ExponentBitsLike
 from .numpy_engine import NumpyEngine
 from .stack import Stack, build_stack
-from .weights import ConditioningWeights, Folder
+from .weights import ConditioningWeights
 
 
 class ConditioningStream:
@@ -26,16 +28,17 @@ class ConditioningStream:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._state = engine.start()
-        self._num_features = engine.stack.layers[0].input_dim
-        self._fixed = engine.stack.precision == "fixed16"
+        self._finished = False
 
     def push(self, frames: ArrayLike) -> np.ndarray:
-        """Eight rows for each row of `frames`."""
+        """Take one frame or a matrix of any number, and return eight rows for each."""
         return self._engine.push(self._state, self._checked(frames))
 
     def finish(self) -> np.ndarray:
-        """The rows still owed, as for a network's stream: here there are none."""
-        return self.push([])
+        """End the utterance. As for a network's stream it returns the rows still owed: here, none."""
+        rows = self.push([])
+        self._finished = True
+        return rows
 
     def profile(self, frames: ArrayLike) -> dict[str, float]:
         """Push `frames`, and give the seconds that each layer took in place of the result."""
@@ -44,18 +47,9 @@ class ConditioningStream:
         return {spec.name: float(taken) for spec, taken in zip(LAYERS, seconds, strict=True)}
 
     def _checked(self, frames: ArrayLike) -> np.ndarray:
-        feats = np.ascontiguousarray(frames, dtype=np.float32)
-        if not len(feats):
-            return feats.reshape(0, self._num_features)
-        if feats.ndim != 2:
-            raise ThconvError(f"the features have shape {feats.shape}, but must be a matrix, one row a frame")
-        if feats.shape[1] != self._num_features:
-            raise ThconvError(
-                f"the features have {feats.shape[1]} columns, but conv1d takes {self._num_features}"
-            )
-        if self._fixed and math.isnan(feats.item(feats.argmax())):  # the quickest search for a NaN
-            raise ThconvError("the features hold a NaN, which fixed16 cannot represent")
-        return feats if feats.flags.aligned else feats.copy()
+        if self._finished:
+            raise ThconvError("this stream has finished; start another for the next utterance")
+        return _as_features(self._engine.stack, frames, may_be_one_frame=True)
 
 
 class Conditioning:
@@ -80,9 +74,9 @@ class Conditioning:
         use_gpu: str = "no",
         allow_tf32: bool = False,
     ) -> None:
-        _check_count("samples_per_hop", samples_per_hop)
-        _check_count("frames_per_packet", frames_per_packet)
-        _check_count("num_threads", num_threads)
+        self.samples_per_hop = as_count("samples_per_hop", samples_per_hop)
+        self.frames_per_packet = as_count("frames_per_packet", frames_per_packet)
+        num_threads = as_count("num_threads", num_threads)
         if samples_per_hop % VECTORS_PER_FRAME:
             raise ThconvError(
                 f"samples_per_hop is {samples_per_hop}, but must be a multiple of {VECTORS_PER_FRAME}, "
@@ -95,8 +89,6 @@ class Conditioning:
             )
         self.weights = weights
         self.precision = precision
-        self.samples_per_hop = int(samples_per_hop)
-        self.frames_per_packet = int(frames_per_packet)
         cpu_only = "fixed16" if precision == "fixed16" else ""
         self.backend = get_backend(backend, algorithm, use_gpu, num_threads, allow_tf32, cpu_only=cpu_only)
         self._engine = _make_engine(
@@ -106,11 +98,29 @@ class Conditioning:
 
     @classmethod
     def load(
-        cls, folder: Folder, prefix: str = DEFAULT_PREFIX, precision: str = "float", **options: Any
+        cls,
+        folder: Folder,
+        prefix: str = DEFAULT_PREFIX,
+        precision: str = "float",
+        exponent_bits: ExponentBitsLike = None,
+        samples_per_hop: int = 640,
+        frames_per_packet: int = 1,
+        silence_value: float = SILENCE_VALUE,
+        num_threads: int = 1,
+        **options: Any,
     ) -> Self:
         """The stack in Lyra's files, folder/PREFIX_*.raw.gz. The options are the constructor's."""
         weights = ConditioningWeights.read(folder, prefix, fixed16=precision == "fixed16")
-        return cls(weights, precision=precision, **options)
+        return cls(
+            weights,
+            precision=precision,
+            exponent_bits=exponent_bits,
+            samples_per_hop=samples_per_hop,
+            frames_per_packet=frames_per_packet,
+            silence_value=silence_value,
+            num_threads=num_threads,
+            **options,
+        )
 
     @property
     def input_dim(self) -> int:
@@ -126,11 +136,11 @@ class Conditioning:
 
     def compute(self, feats: ArrayLike) -> np.ndarray:
         """A whole utterance from a fresh state: (frames, input_dim) gives (8 * frames, output_dim)."""
-        return self.stream().push(feats)
+        return self._engine.push(self._engine.start(), _as_features(self._engine.stack, feats))
 
     def compute_all(self, utterances: Iterable[ArrayLike]) -> list[np.ndarray]:
         """`compute` for each utterance. On a GPU they run side by side."""
-        return self._engine.compute_all([self._stream._checked(feats) for feats in utterances])
+        return self._engine.compute_all([_as_features(self._engine.stack, feats) for feats in utterances])
 
     def reset(self) -> None:
         """Empty the window and forget every frame that `precompute` was given."""
@@ -139,7 +149,7 @@ class Conditioning:
 
     def precompute(self, frame: ArrayLike) -> None:
         """Put one frame's vectors at the end of the window. A full window first drops its oldest frame."""
-        values = np.asarray(frame)
+        values = as_float32("the frame", frame)
         if values.size != self.input_dim or values.size not in (1, *values.shape):
             raise ThconvError(
                 f"precompute takes one frame of {self.input_dim} features, not shape {values.shape}"
@@ -162,9 +172,20 @@ class Conditioning:
         return self._window[frame][sample * VECTORS_PER_FRAME // self.samples_per_hop].copy()
 
 
-def _check_count(name: str, value: int) -> None:
-    if not isinstance(value, Integral) or value < 1:
-        raise ThconvError(f"{name} is {value!r}, but must be a whole number above 0")
+def _as_features(stack: Stack, frames: ArrayLike, may_be_one_frame: bool = False) -> np.ndarray:
+    """The matrix that an engine takes."""
+    feats, num_features = as_float32("the features", frames), stack.layers[0].input_dim
+    if feats.shape[:1] == (0,):
+        return feats.reshape(0, num_features)
+    if may_be_one_frame and feats.ndim == 1:
+        feats = feats[None]
+    if feats.ndim != 2:
+        raise ThconvError(f"the features have shape {feats.shape}, but must be a matrix, one row a frame")
+    if feats.shape[1] != num_features:
+        raise ThconvError(f"the features have {feats.shape[1]} columns, but conv1d takes {num_features}")
+    if stack.precision == "fixed16" and math.isnan(feats.item(feats.argmax())):  # the quickest search
+        raise ThconvError("the features hold a NaN, which fixed16 cannot represent")
+    return np.ascontiguousarray(feats) if feats.flags.aligned else feats.copy()
 
 
 def _make_engine(stack: Stack, backend: Backend) -> Engine:

@@ -45,6 +45,7 @@ class NativeEngine(Engine):
     def __init__(self, stack: Stack, isa: str, num_threads: int) -> None:
         self.stack = stack
         self._isa = isa
+        self._num_threads = num_threads
         *inner, last = stack.layers
         layers = (*map(pack_layer, inner), pack_layer(last, stack.output_scale))
         self._packed, scratch_size = _kernels.lyra_stack(
@@ -54,6 +55,10 @@ class NativeEngine(Engine):
         self._warm = np.concatenate([_pad_to_quads(frames, 1).ravel() for frames in warm_history(stack)])
         self._output_dim = last.output_dim
         self._padded_dim = layers[-1].output_quads * BLOCK
+
+    def __reduce__(self) -> tuple:
+        """A copy, such as one sent to another process, packs the weights again."""
+        return NativeEngine, (self.stack, self._isa, self._num_threads)
 
     def start(self) -> np.ndarray:
         return self._warm.copy()

@@ -6,6 +6,7 @@ int16: the true values times 2^(fraction bits).
 
 from dataclasses import dataclass
 from enum import IntEnum
+from numbers import Real
 
 import numpy as np
 
@@ -71,8 +72,8 @@ def build_stack(
 ) -> Stack:
     if precision not in PRECISIONS:
         raise ThconvError(f"precision is {precision!r}, but must be one of {', '.join(PRECISIONS)}")
-    if not abs(silence_value) <= float(np.finfo(np.float32).max):
-        raise ThconvError(f"the silence value is {silence_value}, but must be a finite float32")
+    if not (isinstance(silence_value, Real) and abs(float(silence_value)) <= float(np.finfo(np.float32).max)):
+        raise ThconvError(f"the silence value is {silence_value!r}, but must be a finite float32")
     silence_value = float(np.float32(silence_value))
     bits = exponent_bits_by_layer(exponent_bits)
     sources = weights.layers.values()

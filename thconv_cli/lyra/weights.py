@@ -1,35 +1,18 @@
-"""The weights of a stack, and Lyra's files for them.
+"""The weights of a stack: checked arrays, with sizes that fit one another."""
 
-A layer is four files, PREFIX_LAYER_{weights,fixed16_weights,mask,bias}.raw.gz. Each is the gzip of a bare
-little-endian array, row-major. None holds a shape: there are as many rows as the bias has values.
-"""
-
-import gzip
 import math
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..arguments import as_float32, as_real
 from ..errors import ThconvError
 from .architecture import BLOCK, DEFAULT_PREFIX, LAYERS, layer_shapes
-from .number_formats import (
-    MAX_EXPONENT_BITS,
-    ExponentBitsLike,
-    exponent_bits_by_layer,
-    fraction_bits,
-    to_fixed16,
-)
-
-Folder: TypeAlias = str | PathLike[str]
-
-FILE_TYPES = {"weights": "<f4", "fixed16_weights": "<i2", "mask": "<f4", "bias": "<f4"}
-_SAMPLE_SIZE = 65536  # values of a file that are enough to tell its exponent bits
+from .files import Folder, check_prefix, read_layer, write_arrays
+from .number_formats import ExponentBitsLike, exponent_bits_by_layer, fraction_bits, to_fixed16
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +27,9 @@ class LayerWeights:
         cls, name: str, weights: ArrayLike, bias: ArrayLike, mask: ArrayLike | None = None
     ) -> Self:
         """Checked copies of the arrays. With no mask, the weights that are not 0 are kept."""
-        weights, bias = np.asarray(weights), np.array(bias, dtype=np.float32)
-        mask = np.asarray(weights if mask is None else mask) != 0
+        weights = as_real(f"layer {name}: the weights", weights)
+        bias = as_float32(f"layer {name}: the bias", bias).copy()
+        mask = as_real(f"layer {name}: the mask", weights if mask is None else mask) != 0
         if weights.ndim != 2 or not weights.size:
             raise ThconvError(f"layer {name}: the weights have shape {weights.shape}, but must be a matrix")
         for what, shape, wanted in (
@@ -132,9 +116,9 @@ class ConditioningWeights:
     @classmethod
     def read(cls, folder: Folder, prefix: str = DEFAULT_PREFIX, *, fixed16: bool = False) -> Self:
         """Read the masks, the biases and either the float or the fixed16 weights."""
-        _check_prefix(folder, prefix)
+        check_prefix(folder, prefix)
         kind = "fixed16_weights" if fixed16 else "weights"
-        return cls({spec.name: _read_layer(folder, prefix, spec.name, kind) for spec in LAYERS})
+        return cls({spec.name: read_layer(folder, prefix, spec.name, kind) for spec in LAYERS})
 
     def write(
         self, folder: Folder, prefix: str = DEFAULT_PREFIX, exponent_bits: ExponentBitsLike = None
@@ -146,13 +130,7 @@ class ConditioningWeights:
             arrays[layer.name, "fixed16_weights"] = layer.as_fixed16(bits.weights)
             arrays[layer.name, "mask"] = layer.mask
             arrays[layer.name, "bias"] = layer.bias
-        try:
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            for (name, kind), array in arrays.items():
-                raw = array.astype(FILE_TYPES[kind]).tobytes()
-                _path(folder, prefix, name, kind).write_bytes(gzip.compress(raw, compresslevel=6, mtime=0))
-        except OSError as error:
-            raise ThconvError(f"cannot write {error.filename or folder}: {error.strerror}") from error
+        write_arrays(folder, prefix, arrays)
 
     @classmethod
     def random(
@@ -178,70 +156,3 @@ class ConditioningWeights:
             limit = min(1.0, math.sqrt(3 / (density * columns)))  # keeps the variance from layer to layer
             layers[spec.name] = rng.uniform(-limit, limit, mask.shape), rng.uniform(-0.1, 0.1, rows), mask
         return cls(layers)
-
-
-def find_prefixes(folder: Folder) -> list[str]:
-    """The prefixes of the stacks in a folder."""
-    ending = _path(folder, "", LAYERS[0].name, "bias").name
-    return sorted(path.name.removesuffix(ending) for path in Path(folder).glob(f"*{ending}"))
-
-
-def stored_exponent_bits(folder: Folder, prefix: str = DEFAULT_PREFIX) -> list[int | None]:
-    """The exponent bits that each layer's fixed16 weights were written with, judged by its float weights.
-
-    None for a layer that lacks either file, or whose weights are too small to tell.
-    """
-    return [_judge_exponent_bits(folder, prefix, spec.name) for spec in LAYERS]
-
-
-def _judge_exponent_bits(folder: Folder, prefix: str, name: str) -> int | None:
-    try:
-        floats = _read_array(folder, prefix, name, "weights", _SAMPLE_SIZE)
-        fixed = _read_array(folder, prefix, name, "fixed16_weights", _SAMPLE_SIZE)
-    except ThconvError:
-        return None
-    if floats.size != fixed.size:
-        return None
-    largest = np.abs(fixed).argmax()
-    fitting = [
-        bits
-        for bits in range(MAX_EXPONENT_BITS + 1)
-        if to_fixed16(floats[largest], 2.0 ** fraction_bits(bits)) == fixed[largest]
-    ]
-    return fitting[0] if len(fitting) == 1 else None
-
-
-def _path(folder: Folder, prefix: str, name: str, kind: str) -> Path:
-    return Path(folder, f"{prefix}_{name}_{kind}.raw.gz")
-
-
-def _check_prefix(folder: Folder, prefix: str) -> None:
-    if not Path(folder).is_dir():
-        raise ThconvError(f"{folder} is not a folder: wanted the one that holds Lyra's *.raw.gz files")
-    prefixes = find_prefixes(folder)
-    if prefixes and prefix not in prefixes:
-        raise ThconvError(f"{folder} has no stack with the prefix {prefix}, only with {', '.join(prefixes)}")
-
-
-def _read_array(folder: Folder, prefix: str, name: str, kind: str, most: int | None = None) -> np.ndarray:
-    path, dtype = _path(folder, prefix, name, kind), np.dtype(FILE_TYPES[kind])
-    try:
-        with gzip.open(path) as file:
-            raw = file.read(most * dtype.itemsize if most else -1)
-    except (OSError, EOFError, zlib.error) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise ThconvError(f"layer {name}: cannot read {path}: {reason}") from error
-    if not raw or len(raw) % dtype.itemsize:
-        raise ThconvError(f"layer {name}: {path} holds {len(raw)} bytes, which is no array of {dtype.name}")
-    return np.frombuffer(raw, dtype)
-
-
-def _read_layer(folder: Folder, prefix: str, name: str, weights_kind: str) -> tuple[np.ndarray, ...]:
-    weights, bias, mask = (_read_array(folder, prefix, name, kind) for kind in (weights_kind, "bias", "mask"))
-    if weights.size % bias.size or mask.size != weights.size:
-        raise ThconvError(
-            f"layer {name}: {_path(folder, prefix, name, '*')} hold {weights.size} {weights_kind}, "
-            f"{mask.size} mask values and {bias.size} biases, but there must be one mask value for each "
-            "weight and one row of weights for each bias"
-        )
-    return weights.reshape(bias.size, -1), bias, mask.reshape(bias.size, -1)

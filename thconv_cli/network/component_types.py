@@ -68,6 +68,8 @@ def _batch_norm(component: Component) -> Meaning:
     mean, variance = (component[token].astype(np.float64) for token in ("StatsMean", "StatsVar"))
     if not len(mean) == len(variance) == component["BlockDim"]:
         raise ThconvError(f"its statistics do not have <BlockDim> = {component['BlockDim']} entries")
+    if not component["Epsilon"] >= 0:
+        raise ThconvError(f"its <Epsilon> is {component['Epsilon']}, but must be at least 0")
     if lacks_statistics(component):
         mean, variance = np.zeros_like(mean), np.ones_like(variance)
     scale = component["TargetRms"] / np.sqrt(np.maximum(variance, 0) + component["Epsilon"])

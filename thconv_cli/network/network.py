@@ -2,14 +2,16 @@
 
 import logging
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..arguments import as_count, as_float32
 from ..backends import get_backend
 from ..backends.base import Backend
 from ..errors import ThconvError, located
+from ..formats.limits import check_limit
 from ..formats.names import Filename
 from ..formats.tokens import open_reader
 from .chunks import ChunkOptions, compute_utterance
@@ -17,6 +19,7 @@ from .component_types import lacks_statistics
 from .executor import Program
 from .frame_ops import Activation, ScaleOffset
 from .graph import INPUT, IVECTOR, OUTPUT, Graph
+from .limits import MAX_CONTEXT
 from .lower import followed_by, lower, modulus
 from .nnet import Nnet
 from .optimise import optimise
@@ -47,7 +50,7 @@ def read_network(
     allow_tf32: bool = False,
 ) -> "Network":
     """Read a `.raw` or `.mdl` file, text or binary. The options mean what they do in `thconv compute`."""
-    chosen = get_backend(backend, algorithm, use_gpu, num_threads, allow_tf32)
+    chosen = get_backend(backend, algorithm, use_gpu, as_count("num_threads", num_threads), allow_tf32)
     with open_reader(rxfilename) as reader:
         nnet = Nnet.read(reader)
     return Network(
@@ -78,13 +81,13 @@ class Network:
         acoustic_scale: float = 1.0,
         apply_exp: bool = False,
     ) -> None:
-        if frame_subsampling_factor < 1:
-            raise ThconvError(f"frame_subsampling_factor is {frame_subsampling_factor}, but must be positive")
         self.nnet = nnet
         self.backend = backend
-        self.frame_subsampling_factor = frame_subsampling_factor
+        self.frame_subsampling_factor = as_count("frame_subsampling_factor", frame_subsampling_factor)
+        check_limit("frame_subsampling_factor", self.frame_subsampling_factor, MAX_CONTEXT)
         self.output_node = output_node
-        with located(nnet.name):
+        # As in Kaldi, a zero prior or a weight that overflows just shows in the result.
+        with located(nnet.name), np.errstate(all="ignore"):
             self.graph = lower(nnet, output_node)
             self._add_scoring(use_priors, acoustic_scale, apply_exp)
             self.optimised = optimise(self.graph)
@@ -92,6 +95,10 @@ class Network:
         self.output_dim = self.graph[OUTPUT].dim
         self.ivector_dim = nnet.nodes[IVECTOR].dim if IVECTOR in nnet.names_of("input-node") else 0
         self._warn_of_missing_statistics()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, such as one sent to another process, binds kernels of its own."""
+        return {name: value for name, value in vars(self).items() if not isinstance(value, Program)}
 
     @property
     def left_context(self) -> int:
@@ -120,7 +127,7 @@ class Network:
 
     def compute(self, feats: ArrayLike, ivector: ArrayLike | None = None) -> np.ndarray:
         """The output for a whole utterance, taken as one chunk: a row for t = 0, s, 2s, ..."""
-        feats = np.asarray(feats, np.float32)
+        feats = as_float32("the features", feats)
         if feats.shape[:1] == (0,):
             return np.zeros((0, self.output_dim), np.float32)
         return compute_utterance(self.program, feats, _as_ivector(ivector), ChunkOptions())
@@ -162,8 +169,7 @@ class Network:
             raise ThconvError(
                 f"there are {len(priors)} priors, but node {self.output_node} has {dim} columns"
             )
-        with np.errstate(all="ignore"):
-            return np.log(priors)
+        return np.log(priors)
 
     def _warn_of_missing_statistics(self) -> None:
         used = dict.fromkeys(node.component for node in self.graph.values() if node.component)
@@ -175,4 +181,4 @@ class Network:
 
 
 def _as_ivector(ivector: ArrayLike | None) -> np.ndarray | None:
-    return None if ivector is None else np.asarray(ivector, np.float32)
+    return None if ivector is None else as_float32("the i-vector", ivector)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..arguments import as_float32
 from ..errors import ThconvError
 from .executor import Program, Run
 from .graph import INPUT, OUTPUT
@@ -34,7 +35,7 @@ class Stream:
     def push(self, frames: ArrayLike) -> np.ndarray:
         """Take one frame or a matrix of any number, and return the rows whose context is now complete."""
         self._check_open()
-        frames = np.asarray(frames, np.float32)
+        frames = as_float32("the features", frames)
         if frames.shape[:1] == (0,):
             return self._no_rows
         frames = np.atleast_2d(frames)

@@ -5,8 +5,9 @@ from itertools import accumulate
 
 from ..lyra.architecture import BLOCK, LAYERS, LEFT_CONTEXT, VECTORS_PER_FRAME, LayerSpec
 from ..lyra.conditioning import Conditioning
+from ..lyra.files import Folder, stored_exponent_bits
 from ..lyra.number_formats import ExponentBitsLike, exponent_bits_by_layer
-from ..lyra.weights import Folder, LayerWeights, stored_exponent_bits
+from ..lyra.weights import LayerWeights
 from .profile import Profile
 
 
