@@ -7,7 +7,18 @@ import pytest
 
 from .conftest import ROOT
 
-ORDER = ["errors", "formats", "plan", "backends", "layer", "network", "lyra", "report", "commands"]
+ORDER = [
+    "errors",
+    "arguments",
+    "formats",
+    "plan",
+    "backends",
+    "layer",
+    "network",
+    "lyra",
+    "report",
+    "commands",
+]
 
 
 def packages_imported_by(path):
