@@ -131,7 +131,7 @@ def test_numpy_keeps_to_the_memory_limit(rng):
 
 
 def test_ragged_lists_are_refused(data):
-    with pytest.raises(ThconvError, match="the input has rows of different lengths"):
+    with pytest.raises(ThconvError, match="the input must have rows of one length"):
         Convolution(PLAN.computation, data[0]).forward([[1, 2], [3]])
 
 

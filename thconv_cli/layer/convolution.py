@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..arguments import as_real
 from ..backends import get_backend
 from ..backends.base import Array
 from ..errors import ThconvError
@@ -98,12 +99,7 @@ class Convolution:
 
 def as_shape(what: str, matrix: ArrayLike, shape: Shape, may_be_split: bool = False) -> np.ndarray:
     """`matrix`, which must have this shape or, if `may_be_split`, its rows cut into equal parts."""
-    try:
-        array = np.asarray(matrix)
-    except ValueError:
-        raise ThconvError(f"{what} has rows of different lengths") from None
-    if array.dtype.kind not in "fiub":
-        raise ThconvError(f"{what} holds {array.dtype}, but must hold real numbers")
+    array = as_real(what, matrix)
     if array.shape == shape:
         return array
     rows, cols = shape
