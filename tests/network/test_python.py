@@ -42,9 +42,10 @@ def test_counts_must_be_whole_numbers(small, name, value):
         read_network("final.raw", **{name: value})
 
 
-def test_subsampling_has_the_limit_of_the_command(small):
-    with pytest.raises(ThconvError, match="frame_subsampling_factor is too large"):
-        read_network("final.raw", 2**20 + 1)
+@pytest.mark.parametrize(("name", "limit"), [("frame_subsampling_factor", 2**20), ("num_threads", 1024)])
+def test_counts_have_the_limits_of_the_command(small, name, limit):
+    with pytest.raises(ThconvError, match=f"{name} is too large"):
+        read_network("final.raw", **{name: limit + 1})
 
 
 def test_a_network_that_has_run_can_be_pickled(small):

@@ -3,7 +3,9 @@
 import logging
 from importlib.util import find_spec
 
+from ..arguments import as_count
 from ..errors import ThconvError
+from ..formats.limits import MAX_THREADS, check_limit
 from .base import Backend
 
 BACKENDS = ("auto", "native", "numpy", "torch")
@@ -33,8 +35,8 @@ def get_backend(
     ):
         if value not in choices:
             raise ThconvError(f"{name} is {value!r}, but must be one of {', '.join(choices)}")
-    if num_threads < 1:
-        raise ThconvError(f"num_threads is {num_threads}, but must be at least 1")
+    num_threads = as_count("num_threads", num_threads)
+    check_limit("num_threads", num_threads, MAX_THREADS)
 
     if cpu_only and (backend == "torch" or use_gpu != "no"):
         _log.warning(f"{cpu_only} does not run on torch or on a GPU, so it stays on the CPU")

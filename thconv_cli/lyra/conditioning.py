@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arguments import as_count, as_float32
+from ..arguments import as_count, as_float32, as_real
 from ..backends import Backend, get_backend
 from ..backends.native import NativeBackend
 from ..errors import ThconvError
@@ -149,7 +149,7 @@ class Conditioning:
 
     def precompute(self, frame: ArrayLike) -> None:
         """Put one frame's vectors at the end of the window. A full window first drops its oldest frame."""
-        values = as_float32("the frame", frame)
+        values = as_real("the frame", frame)
         if values.size != self.input_dim or values.size not in (1, *values.shape):
             raise ThconvError(
                 f"precompute takes one frame of {self.input_dim} features, not shape {values.shape}"

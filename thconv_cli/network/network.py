@@ -50,7 +50,7 @@ def read_network(
     allow_tf32: bool = False,
 ) -> "Network":
     """Read a `.raw` or `.mdl` file, text or binary. The options mean what they do in `thconv compute`."""
-    chosen = get_backend(backend, algorithm, use_gpu, as_count("num_threads", num_threads), allow_tf32)
+    chosen = get_backend(backend, algorithm, use_gpu, num_threads, allow_tf32)
     with open_reader(rxfilename) as reader:
         nnet = Nnet.read(reader)
     return Network(
