@@ -43,7 +43,7 @@ def users_folder(workdir, kaldi, program, monkeypatch):
     """The files that the pages take a reader to have, beside the checkout's folders, and `thconv` on PATH."""
     for name in ("egs", "recipes"):
         Path(name).symlink_to(ROOT / name)
-    Path("thconv").write_text('#!/bin/sh\nexec "{}" -m thconv_cli "$@"\n'.format(program[0]))
+    Path("thconv").write_text(f'#!/bin/sh\nexec "{program[0]}" -m thconv_cli "$@"\n')
     Path("thconv").chmod(0o755)
     monkeypatch.setenv("PATH", f"{workdir}:{os.environ['PATH']}")
 
