@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import product
 from math import ceil, inf
 
@@ -33,13 +33,13 @@ class Request:
     max_memory_mb: float
     max_weight_growth: float = inf
 
-    @cached_property
+    @property
     def filters(self) -> tuple[int, int]:
         """How many the pass reads and writes."""
         pair = self.computation.num_filters_in, self.computation.num_filters_out
         return pair[::-1] if self.which == "backward-data" else pair
 
-    @cached_property
+    @property
     def vectors(self) -> tuple[int, int]:
         return ceil(self.filters[0] / self.lanes), ceil(self.filters[1] / self.lanes)
 

@@ -1,6 +1,5 @@
 """One convolution on the C kernels."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +40,8 @@ class NativeKernel(Kernel):
         self._span = computation.num_t_in - computation.num_t_out
         self._panel_width = _kernels.panel_width(isa)
         self._budget = isa, num_threads, int(min(computation.max_memory_mb * 1e6 / 4, 2**40))
+        self._packed: dict[Pass, _Packed] = {}
+        self._gradient_form: Form | None = None
         self._epilogue = self._pad_epilogue(epilogue)
 
     def forward(
@@ -56,7 +57,7 @@ class NativeKernel(Kernel):
         epilogue = self._epilogue
         if add_to is not None:
             residual, epilogue = add_to, (*epilogue[:-1], 1.0)
-        self._apply(self._forward, epilogue, x, residual, y, num_images)
+        self._apply("forward", epilogue, x, residual, y, num_images)
         return y
 
     def backward_data(
@@ -64,7 +65,7 @@ class NativeKernel(Kernel):
     ) -> np.ndarray:
         shape = len(dy) + self._span * num_images, self._computation.input_dim
         dx = _new_matrix(*shape) if add_to is None else add_to
-        self._apply(self._backward_data, _NO_EPILOGUE, dy, add_to, dx, num_images)
+        self._apply("backward-data", _NO_EPILOGUE, dy, add_to, dx, num_images)
         return dx
 
     def backward_params(
@@ -77,7 +78,7 @@ class NativeKernel(Kernel):
         add_to: np.ndarray | None = None,
     ) -> np.ndarray:
         dw = _new_matrix(*self._params.shape) if add_to is None else add_to
-        form = self._backward_params
+        form = self._gradient_form = self._gradient_form or self._choose("backward-params")
         arguments = form.tables, form.mix, x, dy, num_images * form.dilation, alpha, dw, add_to is not None
         run_with_workspace(_kernels.gradient, self._budget, *arguments)
         return dw
@@ -91,43 +92,33 @@ class NativeKernel(Kernel):
     def promise_forward_only(self) -> None:
         self._forward_only = True
 
-    @cached_property
-    def _forward(self) -> _Packed:
-        packed = self._pack(self._choose("forward"), transposed=False)
-        if self._forward_only:
-            del self._params
-        return packed
-
-    @cached_property
-    def _backward_data(self) -> _Packed:
-        return self._pack(self._choose("backward-data"), transposed=True)
-
-    @cached_property
-    def _backward_params(self) -> Form:
-        return self._choose("backward-params")
-
     def _choose(self, which: Pass) -> Form:
         computation, lanes = self._computation, self._panel_width // 2
         request = Request(computation, which, lanes, computation.max_memory_mb, self._max_growth)
         return choose_form(request, self._algorithm)
 
-    def _pack(self, form: Form, transposed: bool) -> _Packed:
+    def _pack(self, which: Pass) -> _Packed:
+        """Under no lock, which a forked child could inherit. Two threads at worst both pack."""
+        form, transposed = self._choose(which), which == "backward-data"
         filters = self._computation.num_filters_in, self._computation.num_filters_out
         read, written = filters[::-1] if transposed else filters
         weights = aligned_empty(form.points * read * self._whole_panels(written))
         run_with_workspace(_kernels.pack, self._budget, self._params, form.mix, transposed, weights)
-        return _Packed(form, (read, written, form.points), weights)
+        if self._forward_only:
+            del self._params
+        self._packed[which] = _Packed(form, (read, written, form.points), weights)
+        return self._packed[which]
 
     def _apply(
         self,
-        packed: _Packed,
+        which: Pass,
         epilogue: tuple,
         source: np.ndarray,
         residual: np.ndarray | None,
         result: np.ndarray,
         num_images: int,
     ) -> None:
-        form, sizes, weights = packed
+        form, sizes, weights = self._packed.get(which) or self._pack(which)
         operands = source, residual, result, num_images * form.dilation
         run_with_workspace(_kernels.apply, self._budget, form.tables, sizes, weights, epilogue, *operands)
 
