@@ -29,8 +29,6 @@ INLINE void convolve_rows(const int rows, const int vectors, const struct column
     vf32 sums[ROWS][2];
     FOR_UNROLLED(i, rows)
         sums[i][0] = sums[i][1] = (vf32){0};
-    FOR_UNROLLED(i, rows)
-        prefetch_pixel(c->pass, row + i, c->column + c->filter);
     for (const struct run *run = c->runs; run < c->runs_end; run++) {
         ptrdiff_t first = row + run->shift * c->pass->images;
         const float *a[ROWS];
@@ -135,6 +133,8 @@ static void add_pixels(const struct gradient *g, struct range pixels, struct sum
     ptrdiff_t count = pixels.end - pixels.begin, depth = (ptrdiff_t)pass->points * pass->filters_in;
     struct matrix out = {scratch, count, pass->filters_out, odd_pitch(pass->filters_out)};
     struct matrix in = {scratch + count * out.stride, count, 0, odd_pitch(MIN(depth, GATHERED))};
+    ptrdiff_t pixel_floats = pass->in.stride / form->heights;
+    const float *next_input = pass->in.data + pixels.end * pixel_floats;
 
     for (ptrdiff_t first = 0; first < depth; first += GATHERED) {
         in.cols = MIN(GATHERED, depth - first);
@@ -145,7 +145,7 @@ static void add_pixels(const struct gradient *g, struct range pixels, struct sum
                 memcpy(out.data + i * out.stride, pass->out.data + row * pass->out.stride + height * out.cols,
                        out.cols * sizeof(float));
         }
-        add_outer_products(sums, first, in, out, scratch, 0);
+        add_outer_products(sums, first, in, out, next_input, first == 0 ? count * pixel_floats : 0);
     }
 }
 

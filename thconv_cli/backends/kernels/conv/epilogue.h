@@ -25,8 +25,8 @@ INLINE void store_some(float *to, vf32 v, ptrdiff_t count)
     memcpy(to, lanes, count * sizeof(float));
 }
 
-/* Successive rows lie too far apart for the CPU to see by itself what `finish` will touch. */
-INLINE void prefetch_pixel(const struct pass *pass, ptrdiff_t row, ptrdiff_t column)
+/* Fetch what `finish` will touch there: tiles lie too far apart for the CPU to foresee it. */
+INLINE void prefetch_output(const struct pass *pass, ptrdiff_t row, ptrdiff_t column)
 {
     struct matrix residual = pass->epilogue.residual;
     __builtin_prefetch(pass->out.data + row * pass->out.stride + column, 1);

@@ -128,6 +128,8 @@ INLINE void from_points(const int vectors, const struct pass *pass, const struct
     for (int i = 0; i < time->size; i++) {
         ptrdiff_t column, row = find_frame(side, tile, i, &column);
         for (ptrdiff_t j = 0; row >= 0 && j < heights; j++) {
+            for (ptrdiff_t k = 0; k < width; k += LINE)
+                prefetch_output(pass, row, column + (bottom + j + heights) * side->filters + filter + k);
             vf32 sums[STRIP_VECTORS];
             FOR_UNROLLED(v, vectors)
                 sums[v] = load(whole + i * pitch + j * width + v * LANES);
