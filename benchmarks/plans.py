@@ -1,17 +1,19 @@
-"""Times compilation, and what `Convolution` and `thconv forward` add to the kernel.
+"""Times compilation, the kernels at ten times the length, and what Python and the command add to them.
 
-Usage: python benchmarks/plans.py [compile] [overhead] [forward]    (default: all; Kaldi must be on PATH)
+Usage: python benchmarks/plans.py [compile] [length] [overhead] [forward]    (default: all; Kaldi must be on PATH)
 """
 
 import subprocess
 import sys
 import tempfile
 from contextlib import chdir
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from harness import best_seconds, hardware, print_table
+from suite import LAYERS, PASSES
 
 import thconv_cli as thconv
 from thconv_cli.backends import get_backend
@@ -70,6 +72,24 @@ def compilation():
     print_table(["a million indexes as", "`thconv compile` (s)", "Kaldi (s)"], rows)
 
 
+def length():
+    """Results are added to existing arrays, since the system would clear fresh ones of this size anew."""
+    rows = []
+    for name in ("L1", "L2", "L5", "L8", "L9"):
+        calls = []
+        for layer in (LAYERS[name], replace(LAYERS[name], frames_out=10 * LAYERS[name].frames_out)):
+            params, x, dy = layer.operands()
+            conv = thconv.Convolution(layer.computation, params)
+            calls += [
+                partial(conv.forward, x, add_to=np.zeros_like(dy)),
+                partial(conv.backward_data, dy, add_to=np.zeros_like(x)),
+                partial(conv.backward_params, x, dy),
+            ]
+        short, long = np.min([[best_seconds(call, 2) for call in calls] for _ in range(5)], 0).reshape(2, -1)
+        rows.append([name, *(f"{ratio:.1f}" for ratio in long / short)])
+    print_table(["time for 5000 frames ÷ time for 500", *PASSES], rows)
+
+
 def overhead():
     model = model_3x3(8, 4)
     computation = thconv.compile_plan(model, *request(1, 4)).computation
@@ -111,7 +131,7 @@ def forward():
 
 
 if __name__ == "__main__":
-    parts = {"compile": compilation, "overhead": overhead, "forward": forward}
+    parts = {"compile": compilation, "length": length, "overhead": overhead, "forward": forward}
     print(f"{hardware()}, 1 thread\n")
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for part in sys.argv[1:] or parts:
