@@ -71,14 +71,18 @@ def nnpack_variants(layer: Layer, threads: int) -> Iterator[Variant]:
     torch.set_num_threads(threads)
     torch.backends.nnpack.is_available()  # also initialises it
 
-    def forward(dense: Dense) -> Variant:
+    def forward(dense: Dense, batches: int) -> Variant:
         w, x, _ = map(torch.from_numpy, dense.operands())
-        convolve = torch._nnpack_spatial_convolution
-        return _variant(
-            "forward", lambda: convolve(x, w, None, dense.padding, dense.stride), dense.output_rows
-        )
+        parts, convolve = x.chunk(batches), torch._nnpack_spatial_convolution
 
-    return (forward(dense) for dense in _both_axis_orders(layer) if dense.dilation == (1, 1))
+        def call() -> list[Any]:
+            return [convolve(part, w, None, dense.padding, dense.stride) for part in parts]
+
+        return Variant("forward", call, lambda: dense.output_rows(np.concatenate(call())))
+
+    # NNPACK has one routine for a batch, and another, often faster, for a single image.
+    undilated = [dense for dense in _both_axis_orders(layer) if dense.dilation == (1, 1)]
+    return (forward(dense, batches) for dense in undilated for batches in {1, layer.images})
 
 
 def onnxruntime_variants(layer: Layer, threads: int) -> Iterator[Variant]:

@@ -160,7 +160,7 @@ def draw(layers: list[Layer], runs: dict[int, Times], path: Path) -> None:
         axes.set_yticks(places, [f"{layer.name}  {layer.about}" for layer in layers], fontsize=8)
         axes.set(title=which, ylim=(len(layers) - 0.5, -0.5), xmargin=0.12)
         axes.spines[["top", "right"]].set_visible(False)
-    figure.axes[0].legend(frameon=False, loc="upper right")
+    figure.axes[0].legend(frameon=False, loc="upper right", fontsize=8)
     figure.supxlabel("the fastest peer's time ÷ thconv's", fontsize=10)
     figure.savefig(path, dpi=110)
 

@@ -4,8 +4,9 @@
 #include "epilogue.h"
 #include "gradient.h"
 
-/* Half or twice these measured within 5%. */
-enum { BLOCK_ROWS = 48, BLOCK_PIXELS = 96 };
+/* Weights that stay in cache are best met with few rows at a time, whose memory the CPU can then stream.
+ * Half or twice these measured within 5%. */
+enum { FEW_ROWS = 12, MANY_ROWS = 48, BLOCK_PIXELS = 96 };
 
 struct direct_call {
     const struct pass *pass;
@@ -90,7 +91,7 @@ static ptrdiff_t direct_apply(const struct pass *pass, const struct direct *form
         .pass = pass, .form = form, .depth = (ptrdiff_t)pass->points * pass->filters_in};
     struct demand demand = {
         .units = pass->out.rows,
-        .block = BLOCK_ROWS,
+        .block = call.depth * pass->filters_out <= CACHED_WEIGHTS ? FEW_ROWS : MANY_ROWS,
         .panels = CEIL_DIV(pass->filters_out, PANEL),
         .multiply_adds = (double)pass->out.rows * pass->out.cols * call.depth,
         .fixed_floats = call.depth,

@@ -10,6 +10,9 @@
 /* A thread is worth waking for this many multiply-adds: some ten microseconds. */
 enum { THREAD_WORK = 400000 };
 
+/* So many weights stay in a second-level cache of 512 KiB, beside a small block. */
+enum { CACHED_WEIGHTS = 1 << 16 };
+
 /* A call's work, in units: the rows, pixels or tiles that one panel of weights is multiplied with. */
 struct demand {
     ptrdiff_t units, block; /* in all, and how many are best taken at once */

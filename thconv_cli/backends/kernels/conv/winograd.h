@@ -53,7 +53,7 @@ INLINE struct at_points lay_out_points(float *data, ptrdiff_t tiles, ptrdiff_t t
 INLINE ptrdiff_t best_block(const struct pass *pass)
 {
     ptrdiff_t weights = (ptrdiff_t)pass->points * pass->filters_in * pass->filters_out;
-    return weights <= 1 << 16 ? 12 : weights <= 1 << 18 ? 24 : 48;
+    return weights <= CACHED_WEIGHTS ? 12 : weights <= 4 * CACHED_WEIGHTS ? 24 : 48;
 }
 
 struct winograd_call {
