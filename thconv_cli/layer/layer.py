@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..backends.base import Backend, Epilogue
+from ..backends.heap import keep_freed_arrays
 from .rows import GridRows
 
 
@@ -19,6 +20,7 @@ class Layer:
     ) -> None:
         self._rows = rows
         self.backend = backend
+        keep_freed_arrays(31)
         self._num_images = rows.computation.num_images
         self._kernel = backend.prepare(
             rows.computation, params, None if bias is None else Epilogue(bias=bias)

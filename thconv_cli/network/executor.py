@@ -8,6 +8,7 @@ from math import ceil
 import numpy as np
 
 from ..backends.base import Array, Backend, Kernel
+from ..backends.heap import keep_freed_arrays
 from ..errors import ThconvError
 from .convolution import BoundConvolution
 from .graph import INPUT, IVECTOR, OUTPUT, Function, Graph, Site
@@ -19,14 +20,6 @@ from .times import FAR, FOREVER, Edge, clip
 # Wide ones stream their weights once a block: under 768 frames that measured slower, and over it no faster.
 _BLOCK_VALUES = 1 << 19
 _BLOCK_FRAMES = 768, 8192
-
-
-def _let_malloc_keep_blocks() -> None:
-    """glibc returns free memory to the system once it has twice the largest array that it has seen freed.
-
-    Without this, each block of frames faults its pages in anew: 7% of a TDNN-F's time. No page is touched.
-    """
-    np.empty(8 << 20, np.uint8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +41,7 @@ class Program:
         """Kernels are tuned for pushes of `typical_frames`; None means as many as a block holds."""
         widest = max(node.dim / (schedule.grids[name].step or FOREVER) for name, node in graph.items())
         block_frames = int(np.clip(_BLOCK_VALUES / widest, *_BLOCK_FRAMES))
-        _let_malloc_keep_blocks()
+        keep_freed_arrays(8)
         functions = {}
         for name, node in graph.items():
             if node.op:
