@@ -71,18 +71,25 @@ def nnpack_variants(layer: Layer, threads: int) -> Iterator[Variant]:
     torch.set_num_threads(threads)
     torch.backends.nnpack.is_available()  # also initialises it
 
-    def forward(dense: Dense, batches: int) -> Variant:
-        w, x, _ = map(torch.from_numpy, dense.operands())
-        parts, convolve = x.chunk(batches), torch._nnpack_spatial_convolution
+    def forward(dense: Dense, end_to_end: bool) -> Variant:
+        w, x, _ = dense.operands()
+        if end_to_end:
+            x = np.concatenate(x, axis=dense.time_axis - 1)[None]
+        w, x, convolve = torch.from_numpy(w), torch.from_numpy(x), torch._nnpack_spatial_convolution
 
-        def call() -> list[Any]:
-            return [convolve(part, w, None, dense.padding, dense.stride) for part in parts]
+        def to_kaldi(y: np.ndarray) -> np.ndarray:
+            if end_to_end:
+                starts = np.arange(layer.images) * x.shape[dense.time_axis] // layer.images
+                y = np.concatenate(
+                    [y.take(start + np.arange(layer.frames_out), dense.time_axis) for start in starts]
+                )
+            return dense.output_rows(y)
 
-        return Variant("forward", call, lambda: dense.output_rows(np.concatenate(call())))
+        return _variant("forward", lambda: convolve(x, w, None, dense.padding, dense.stride), to_kaldi)
 
-    # NNPACK has one routine for a batch, and another, often faster, for a single image.
+    # NNPACK has a faster routine for a single image, so a batch is also tried as one long image.
     undilated = [dense for dense in _both_axis_orders(layer) if dense.dilation == (1, 1)]
-    return (forward(dense, batches) for dense in undilated for batches in {1, layer.images})
+    return (forward(dense, end_to_end) for dense in undilated for end_to_end in {False, layer.images > 1})
 
 
 def onnxruntime_variants(layer: Layer, threads: int) -> Iterator[Variant]:

@@ -1,6 +1,7 @@
 """Times compilation, the kernels at ten times the length, and what Python and the command add to them.
 
-Usage: python benchmarks/plans.py [compile] [length] [overhead] [forward]    (default: all; Kaldi must be on PATH)
+Usage: python benchmarks/plans.py [compile] [length] [overhead] [forward]
+The default is all. Kaldi must be on PATH.
 """
 
 import subprocess

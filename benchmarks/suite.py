@@ -58,6 +58,7 @@ class Dense:
         dilation = int(np.gcd.reduce(times - times.min())) or 1
         self._taps = (times - times.min()) // dilation, heights - heights.min()
         self._frames_in = (layer.frames_out - 1) * layer.time_stride + np.ptp(times) + 1
+        self.time_axis = 2 if time_first else 3
         self._axes = (0, 1, 2, 3) if time_first else (0, 1, 3, 2)
         pairs = (layer.time_stride, layer.height_stride), (0, -int(heights.min())), (dilation, 1)
         self.stride, self.padding, self.dilation = (pair if time_first else pair[::-1] for pair in pairs)
