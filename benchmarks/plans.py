@@ -104,6 +104,11 @@ def overhead():
     print_table(["call on a tiny layer", "kernel (us)", "added by `Convolution` (us)"], rows)
 
 
+def forward_each(kernel, utterances):
+    for frames in utterances:
+        kernel.forward(frames, 1)
+
+
 def forward():
     """The whole command on utterances of 100 to 1000 frames, less the same command on one frame."""
     rows = []
@@ -114,18 +119,18 @@ def forward():
         lengths = RNG.integers(100, 1001, size=60)
         thconv.write_object(model, "model")
         thconv.write_object(params, "params")
-        seconds = []
-        for table in ([1], lengths):
-            with write_table("ark:feats.ark") as output:
+        calls = []
+        for name, table in (("ark:one.ark", [1]), ("ark:all.ark", lengths)):
+            with write_table(name) as output:
                 for number, length in enumerate(table):
                     output.write(f"utt{number}", frames[:length])
-            seconds.append(
-                command_seconds(*THCONV, "forward", "model", "params", "ark:feats.ark", "ark:/dev/null")
-            )
-        command = seconds[1] - seconds[0]
-
+            words = (*THCONV, "forward", "model", "params", name, "ark:/dev/null")
+            calls.append(partial(subprocess.run, words, check=True, capture_output=True))
         kernel = get_backend().prepare(FrameRows(model).computation, params)
-        alone = sum(best_seconds(partial(kernel.forward, frames[: length + 2], 1), 2) for length in lengths)
+        calls.append(partial(forward_each, kernel, [frames[: length + 2] for length in lengths]))
+
+        start_up, whole, alone = np.min([[best_seconds(call, 1) for call in calls] for _ in range(8)], 0)
+        command = whole - start_up
         rates = (f"{lengths.sum() / value:,.0f}" for value in (command, alone))
         rows.append([f"3x3, {filters} filters, height {height}", *rates, f"{alone / command:.2f}"])
     print_table(["layer", "`thconv forward` (frames/s)", "kernel alone (frames/s)", "ratio"], rows)
