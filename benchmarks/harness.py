@@ -20,6 +20,12 @@ def best_seconds(call: Callable[[], object], repeats: int) -> float:
     return best
 
 
+def best_in_turns(calls: Sequence[Callable[[], object]], rounds: int, repeats: int = 1) -> list[float]:
+    """`best_seconds` of each call. They take turns, so that a busy spell on the machine slows them all."""
+    turns = [[best_seconds(call, repeats) for call in calls] for _ in range(rounds)]
+    return [min(seconds) for seconds in zip(*turns, strict=True)]
+
+
 def with_threads(threads: int) -> dict[str, str]:
     """The environment for a child process whose BLAS and OpenMP use this many threads."""
     names = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")

@@ -11,7 +11,7 @@ import json
 import sys
 
 import numpy as np
-from harness import best_seconds
+from harness import best_in_turns, best_seconds
 from layer_peers import VARIANTS
 from suite import LAYERS, relative_error
 
@@ -25,8 +25,8 @@ def main() -> None:
             print(best_seconds(fastest[request].call, int(argument)), flush=True)
             continue
         variants = list(VARIANTS[library](LAYERS[argument], threads))
-        rounds = [[best_seconds(variant.call, 2) for variant in variants] for _ in range(3)]
-        slowest_first = np.argsort(np.min(rounds, axis=0))[::-1]
+        seconds = best_in_turns([variant.call for variant in variants], rounds=3, repeats=2)
+        slowest_first = np.argsort(seconds)[::-1]
         fastest = {variants[i].which: variants[i] for i in slowest_first}
         errors = {
             which: relative_error(variant.result(), np.load(f"{folder[0]}/{which}.npy"))

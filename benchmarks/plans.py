@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from harness import best_seconds, hardware, print_table
+from harness import best_in_turns, best_seconds, hardware, print_table
 from suite import LAYERS, PASSES
 
 import thconv_cli as thconv
@@ -86,7 +86,7 @@ def length():
                 partial(conv.backward_data, dy, add_to=np.zeros_like(x)),
                 partial(conv.backward_params, x, dy),
             ]
-        short, long = np.min([[best_seconds(call, 2) for call in calls] for _ in range(5)], 0).reshape(2, -1)
+        short, long = np.reshape(best_in_turns(calls, rounds=5, repeats=2), (2, -1))
         rows.append([name, *(f"{ratio:.1f}" for ratio in long / short)])
     print_table(["time for 5000 frames ÷ time for 500", *PASSES], rows)
 
@@ -129,7 +129,7 @@ def forward():
         kernel = get_backend().prepare(FrameRows(model).computation, params)
         calls.append(partial(forward_each, kernel, [frames[: length + 2] for length in lengths]))
 
-        start_up, whole, alone = np.min([[best_seconds(call, 1) for call in calls] for _ in range(8)], 0)
+        start_up, whole, alone = best_in_turns(calls, rounds=8)
         command = whole - start_up
         rates = (f"{lengths.sum() / value:,.0f}" for value in (command, alone))
         rows.append([f"3x3, {filters} filters, height {height}", *rates, f"{alone / command:.2f}"])
