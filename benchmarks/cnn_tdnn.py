@@ -3,9 +3,9 @@
 import numpy as np
 
 from thconv_cli import ConvolutionModel
-from thconv_cli.network.components import Component
-from thconv_cli.network.descriptors import parse_descriptor
-from thconv_cli.network.nnet import Nnet, NodeLine
+from thconv_cli.nnet3.components import Component
+from thconv_cli.nnet3.descriptors import parse_descriptor
+from thconv_cli.nnet3.nnet import Nnet, NodeLine
 
 CONVOLUTIONS = (64, 40), (64, 40), (128, 20), (128, 20), (256, 10), (256, 10)  # filters and height of outputs
 TDNNF_LAYERS, DIM, BOTTLENECK, PREFINAL, PDFS = 12, 1536, 160, 256, 6000

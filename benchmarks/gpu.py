@@ -21,7 +21,7 @@ from suite import CROSS, SUITE, Dense, Layer, relative_error
 import thconv_cli as thconv
 from thconv_cli.backends import get_backend
 from thconv_cli.backends.pytorch.backend import TorchBackend
-from thconv_cli.network.chunks import ChunkOptions, compute_jobs, utterance_job
+from thconv_cli.network.runtime.chunks import ChunkOptions, compute_jobs, utterance_job
 
 ROUNDS = 5
 SECONDS_A_ROUND = 0.03

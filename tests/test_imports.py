@@ -12,6 +12,7 @@ ORDER = [
     "arguments",
     "formats",
     "plan",
+    "nnet3",
     "backends",
     "layer",
     "network",

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from .lyra.weights import ConditioningWeights as ConditioningWeights
     from .network.network import Network as Network
     from .network.network import read_network as read_network
+    from .nnet3.objects import read_object as read_object
+    from .nnet3.objects import write_object as write_object
     from .plan.compile import compile_grid as compile_grid
     from .plan.computation import ConvolutionComputation as ConvolutionComputation
     from .plan.computation import ConvolutionStep as ConvolutionStep
@@ -25,8 +27,6 @@ if TYPE_CHECKING:
     from .plan.indexes import NO_TIME as NO_TIME
     from .plan.io import ConvolutionComputationIo as ConvolutionComputationIo
     from .plan.model import ConvolutionModel as ConvolutionModel
-    from .plan.objects import read_object as read_object
-    from .plan.objects import write_object as write_object
     from .plan.plan import Plan as Plan
     from .plan.plan import compile_plan as compile_plan
     from .plan.stages import append_input_frames as append_input_frames
@@ -50,7 +50,7 @@ _EXPORTS = {
     "plan.indexes": ["NO_TIME"],
     "plan.io": ["ConvolutionComputationIo"],
     "plan.model": ["ConvolutionModel"],
-    "plan.objects": ["read_object", "write_object"],
+    "nnet3.objects": ["read_object", "write_object"],
     "plan.plan": ["Plan", "compile_plan"],
     "plan.stages": [
         "append_input_frames",

@@ -8,7 +8,7 @@ import pytest
 
 from tests.tables import assert_same, load, random_entries, save
 from thconv_cli import ThconvError
-from thconv_cli.commands.loop import Skip, stream_table
+from thconv_cli.commands.common.loop import Skip, stream_table
 from thconv_cli.formats.tokens import load_array, save_array
 
 EMPTY = np.zeros((0, 0), np.float32)

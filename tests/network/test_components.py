@@ -8,7 +8,7 @@ import pytest
 
 from thconv_cli import read_network
 from thconv_cli.formats.tokens import save_array
-from thconv_cli.network.component_types import COMPONENT_TYPES
+from thconv_cli.network.graph.meanings import COMPONENT_TYPES
 
 from .helpers import assert_close, assert_same_table, entries, save
 

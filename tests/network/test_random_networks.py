@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from thconv_cli import ThconvError, read_network
-from thconv_cli.network.chunks import ChunkOptions, OnlineIvectors, compute_utterance
+from thconv_cli.network.runtime.chunks import ChunkOptions, OnlineIvectors, compute_utterance
 
 from .helpers import assert_close, assert_same_table, save
 from .twin import RandomNetwork

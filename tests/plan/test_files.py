@@ -12,7 +12,7 @@ from tests.definition import assert_close
 from tests.strategies import ENGINES, normal, random_model, random_request, requests
 from thconv_cli import Convolution, Plan, ThconvError, compile_plan, read_object, write_object
 from thconv_cli.formats.tokens import Reader
-from thconv_cli.plan.objects import read_any
+from thconv_cli.nnet3.objects import read_any
 
 DATA = Path(__file__).parents[1] / "data"
 KALDI = DATA / "kaldi"

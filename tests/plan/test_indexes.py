@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from thconv_cli import NO_TIME, ThconvError, read_object, write_object
+from thconv_cli.nnet3.objects import load_indexes
 from thconv_cli.plan.indexes import as_indexes
-from thconv_cli.plan.objects import load_indexes
 
 # Values on both sides of the one-byte code's reach, of its escape byte, and of the 32-bit wrap.
 TIMES = st.sampled_from([0, 1, 124, 125, -124, -125, 127, 0x7F7F7F7F, NO_TIME, 2**31 - 1])

@@ -27,7 +27,7 @@ from thconv_cli.backends.base import Epilogue
 from thconv_cli.layer.batches import BatchedLayer
 from thconv_cli.layer.frames import EDGES, FrameRows
 from thconv_cli.layer.rows import ListedRows
-from thconv_cli.network.chunks import OnlineIvectors, compute_jobs, utterance_job
+from thconv_cli.network.runtime.chunks import OnlineIvectors, compute_jobs, utterance_job
 
 torch = pytest.importorskip("torch")
 

@@ -10,8 +10,8 @@ from tests.definition import assert_close
 from tests.network.helpers import assert_same_table, entries, save
 from thconv_cli import read_object
 from thconv_cli.backends import get_backend
-from thconv_cli.commands.batches import Work, run_in_batches
-from thconv_cli.commands.loop import Utterances
+from thconv_cli.commands.common.batches import Work, run_in_batches
+from thconv_cli.commands.common.loop import Utterances
 from thconv_cli.formats.tables import read_table
 
 torch = pytest.importorskip("torch")
@@ -32,7 +32,7 @@ def set_batch_values(monkeypatch):
 @pytest.fixture
 def products(monkeypatch):
     """Watches the passes that run. One on more than `most_rows` rows runs out of memory."""
-    from thconv_cli.backends.pytorch import forms
+    from thconv_cli.backends.pytorch import passes as forms
 
     def counted(method):
         def run(form, rows, *arguments):

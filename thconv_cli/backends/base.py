@@ -14,8 +14,8 @@ import numpy as np
 
 from ..errors import ThconvError
 from ..plan.computation import ConvolutionComputation
-from .rows import Array as Array
-from .rows import RowOperations
+from .array_ops import Array as Array
+from .array_ops import ArrayOps
 
 Pass: TypeAlias = Literal["forward", "backward-data", "backward-params"]
 _Result = TypeVar("_Result")
@@ -81,7 +81,7 @@ class Kernel(ABC):
         """Only `forward` will run, from one thread, so the parameters may go once they are packed."""
 
 
-class Backend(RowOperations, ABC):
+class Backend(ArrayOps, ABC):
     """Makes kernels and holds arrays. The defaults suit a backend whose arrays are NumPy's."""
 
     name: str  # as --backend spells it

@@ -1,1 +1,1 @@
-"""One thin module a subcommand, imported only when it is run, and the pieces that they share."""
+"""One thin module a subcommand, imported only when it is run."""

@@ -10,7 +10,10 @@ from ..formats.streams import open_outputs
 from ..formats.tables import open_partner, read_table, write_table
 from ..formats.tokens import Writer
 from ..layer.convolution import as_shape
-from .base import (
+from .common.batches import Work, run_in_batches
+from .common.layer_options import check_or_skip, load_layer, load_rows, row_options, values_a_row
+from .common.loop import Utterances
+from .common.options import (
     INPUT,
     NUMBER,
     OUTPUT,
@@ -20,9 +23,6 @@ from .base import (
     compute_options,
     strict_option,
 )
-from .batches import Work, run_in_batches
-from .layer_options import check_or_skip, load_layer, load_rows, row_options, values_a_row
-from .loop import Utterances
 
 _Derivatives = tuple[np.ndarray | None, ...]  # by the input, the parameters and the bias
 

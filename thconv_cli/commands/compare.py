@@ -9,12 +9,12 @@ import numpy as np
 
 from ..errors import ThconvError
 from ..formats.matrices import describe_shape, same_shape
-from ..formats.specifiers import is_specifier
 from ..formats.tables import Unpaired, open_partner, read_table
+from ..formats.tables.specifiers import is_specifier
 from ..formats.tokens import load_array
-from .base import INPUT, NUMBER, command, flag
-from .logs import log
-from .loop import Utterances, with_progress
+from .common.logs import log
+from .common.loop import Utterances, with_progress
+from .common.options import INPUT, NUMBER, command, flag
 
 
 class _Difference(NamedTuple):

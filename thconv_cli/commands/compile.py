@@ -4,10 +4,10 @@ import click
 
 from ..errors import located
 from ..formats.names import parse_input
-from ..plan.objects import is_ranges, load_config, load_indexes, write_object
+from ..nnet3.objects import is_ranges, load_config, load_indexes, write_object
 from ..plan.plan import compile_plan
-from .base import INPUT, OUTPUT, binary_option, command
-from .logs import log
+from .common.logs import log
+from .common.options import INPUT, OUTPUT, binary_option, command
 
 
 @command(example="thconv compile conv.config '(0:31,-1:148)' '(0:31,0:147:3)' conv.plan")

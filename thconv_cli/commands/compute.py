@@ -11,10 +11,14 @@ from click.core import ParameterSource
 
 from ..errors import ThconvError, located
 from ..formats.tables import open_lookup
-from ..network.chunks import ChunkOptions, Job, OnlineIvectors, compute_jobs, utterance_job
 from ..network.limits import MAX_CONTEXT
 from ..network.network import Network, read_network
-from .base import (
+from ..network.runtime.chunks import ChunkOptions, Job, OnlineIvectors, compute_jobs, utterance_job
+from .common.batches import Work, map_in_batches
+from .common.logs import log
+from .common.loop import Skip, stream_table
+from .common.nnet3_options import ignored_compiler_options, output_node_option
+from .common.options import (
     INPUT,
     NUMBER,
     OUTPUT,
@@ -25,10 +29,6 @@ from .base import (
     flag,
     strict_option,
 )
-from .batches import Work, map_in_batches
-from .logs import log
-from .loop import Skip, stream_table
-from .nnet3_options import ignored_compiler_options, output_node_option
 
 _NOT_FOR_STREAMING = (*(field.name for field in fields(ChunkOptions)), "online_ivectors")
 

@@ -7,14 +7,24 @@ import click
 import numpy as np
 
 from ..errors import ThconvError
-from ..network.chunks import Job, compute_jobs, xvector_job
 from ..network.limits import MAX_CONTEXT
 from ..network.network import read_network
-from .base import BOOL, INPUT, NUMBER, OUTPUT, ComputeOptions, command, compute_options, flag, strict_option
-from .batches import Work, map_in_batches
-from .logs import log
-from .loop import Skip
-from .nnet3_options import ignored, ignored_compiler_options, output_node_option
+from ..network.runtime.chunks import Job, compute_jobs, xvector_job
+from .common.batches import Work, map_in_batches
+from .common.logs import log
+from .common.loop import Skip
+from .common.nnet3_options import ignored, ignored_compiler_options, output_node_option
+from .common.options import (
+    BOOL,
+    INPUT,
+    NUMBER,
+    OUTPUT,
+    ComputeOptions,
+    command,
+    compute_options,
+    flag,
+    strict_option,
+)
 
 # nnet3-xvector-compute takes these too, and makes no use of them.
 _UNUSED_NUMBERS = """cache-capacity frame-subsampling-factor frames-per-chunk extra-left-context

@@ -6,11 +6,20 @@ from ..lyra.architecture import DEFAULT_PREFIX, LAYERS, SILENCE_VALUE, VECTORS_P
 from ..lyra.conditioning import Conditioning
 from ..lyra.files import stored_exponent_bits
 from ..lyra.number_formats import exponent_bits_by_layer
-from .base import INPUT, NUMBER, OUTPUT, ComputeOptions, command, compute_options, flag, strict_option
-from .batches import Work, map_in_batches
-from .logs import log
-from .loop import stream_table
-from .lyra_options import exponent_bits_option, precision_option
+from .common.batches import Work, map_in_batches
+from .common.logs import log
+from .common.loop import stream_table
+from .common.lyra_options import exponent_bits_option, precision_option
+from .common.options import (
+    INPUT,
+    NUMBER,
+    OUTPUT,
+    ComputeOptions,
+    command,
+    compute_options,
+    flag,
+    strict_option,
+)
 
 
 @command(

@@ -5,13 +5,13 @@ import click
 from ..errors import ThconvError, located
 from ..formats.names import parse_input
 from ..formats.tokens import Reader, open_writer
-from ..network.components import Component
-from ..network.nnet import FIRST_TOKENS, Nnet
 from ..network.parts import component_part
-from ..plan.objects import Object, describe, load, read_any, write_object
-from ..plan.parts import PARTS, part_of
-from .base import INPUT, OUTPUT, binary_option, command
-from .logs import log
+from ..nnet3.components import Component
+from ..nnet3.nnet import FIRST_TOKENS, Nnet
+from ..nnet3.objects import Object, describe, load, read_any, write_object
+from ..nnet3.parts import PARTS, part_of
+from .common.logs import log
+from .common.options import INPUT, OUTPUT, binary_option, command
 
 
 @command(

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..errors import ThconvError
 from ..formats.tables import read_table, write_table
-from .base import INPUT, OUTPUT, command, flag
-from .loop import Utterances, with_progress
+from .common.loop import Utterances, with_progress
+from .common.options import INPUT, OUTPUT, command, flag
 
 
 @command(

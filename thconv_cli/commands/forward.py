@@ -3,9 +3,9 @@
 import click
 import numpy as np
 
-from .base import INPUT, OUTPUT, ComputeOptions, command, compute_options, strict_option
-from .batches import Work, map_in_batches
-from .layer_options import check_or_skip, load_layer, load_rows, row_options, values_a_row
+from .common.batches import Work, map_in_batches
+from .common.layer_options import check_or_skip, load_layer, load_rows, row_options, values_a_row
+from .common.options import INPUT, OUTPUT, ComputeOptions, command, compute_options, strict_option
 
 
 @command(

@@ -4,9 +4,9 @@ import click
 
 from ..formats.streams import open_outputs
 from ..formats.tokens import Writer
-from ..plan.objects import load_config
-from .base import INPUT, OUTPUT, binary_option, command
-from .logs import log
+from ..nnet3.objects import load_config
+from .common.logs import log
+from .common.options import INPUT, OUTPUT, binary_option, command
 
 
 @command(example="thconv init --srand=1 --bias=bias.vec conv.config params.mat")

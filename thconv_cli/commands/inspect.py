@@ -16,9 +16,9 @@ from ..lyra.conditioning import Conditioning
 from ..lyra.files import find_prefixes
 from ..network.limits import MAX_CONTEXT
 from ..network.network import Network
-from ..network.nnet import FIRST_TOKENS, Nnet
+from ..nnet3.nnet import FIRST_TOKENS, Nnet
+from ..nnet3.objects import Object, as_config, load, read_any, wrong_kind
 from ..plan.computation import ConvolutionComputation
-from ..plan.objects import Object, as_config, load, read_any, wrong_kind
 from ..plan.plan import Plan
 from ..report.facts import Facts, as_json
 from ..report.lyra import StackFacts, stack_facts
@@ -28,10 +28,10 @@ from ..report.plan import computation_facts, plan_facts
 from ..report.plots import check_can_plot, save_plot
 from ..report.profile import NetworkProfiler, Profile, Profiler, StackProfiler
 from ..report.text import as_text
-from .base import INPUT, OUTPUT, ComputeOptions, command, compute_options, flag
-from .logs import log
-from .loop import Utterances
-from .lyra_options import exponent_bits_option, precision_option
+from .common.logs import log
+from .common.loop import Utterances
+from .common.lyra_options import exponent_bits_option, precision_option
+from .common.options import INPUT, OUTPUT, ComputeOptions, command, compute_options, flag
 
 _PLAN, _NETWORK, _STACK = "a plan", "a network", "a Lyra folder"
 _OPTION_IS_FOR = {

@@ -15,9 +15,9 @@ from .. import __version__
 from ..errors import ThconvError
 from ..formats.claims import exclusive_files
 from ..formats.text import did_you_mean
-from .logs import log, logging_as
-from .settings import normalize, read_settings, set_blas_threads
-from .signals import unwinding_on_signals
+from .common.config_files import normalize, read_settings, set_blas_threads
+from .common.logs import log, logging_as
+from .common.process import unwinding_on_signals
 
 # The module of `copy-feats` is copy_feats.py, and its command is that module's `main`.
 COMMANDS = {
@@ -127,7 +127,7 @@ def _dispatch(args: list[str]) -> int:
 
 def main() -> NoReturn:
     if "_THCONV_COMPLETE" in os.environ:
-        from .completion import register_shells
+        from .common.completion import register_shells
 
         register_shells()
         _thconv.main(prog_name="thconv")

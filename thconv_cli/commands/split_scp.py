@@ -13,12 +13,12 @@ import click
 import numpy as np
 
 from ..errors import ThconvError
-from ..formats.script import ScriptLine, ScriptLoader, read_script
 from ..formats.streams import open_output
 from ..formats.tables import Lookup, open_lookup, read_table
-from .base import INPUT, command, flag
-from .logs import log
-from .loop import Skip, Utterances
+from ..formats.tables.script import ScriptLine, ScriptLoader, read_script
+from .common.logs import log
+from .common.loop import Skip, Utterances
+from .common.options import INPUT, command, flag
 
 
 class _Utterance(NamedTuple):

@@ -9,12 +9,12 @@ import numpy as np
 
 from ..errors import ThconvError
 from ..formats.matrices import describe_shape, same_shape
-from ..formats.specifiers import is_specifier
 from ..formats.tables import open_partner, read_table, write_table
+from ..formats.tables.specifiers import is_specifier
 from ..formats.tokens import load_array, save_array
-from .base import INPUT, NUMBER, OUTPUT, binary_option, command, strict_option
-from .logs import log
-from .loop import Utterances
+from .common.logs import log
+from .common.loop import Utterances
+from .common.options import INPUT, NUMBER, OUTPUT, binary_option, command, strict_option
 
 
 @command(

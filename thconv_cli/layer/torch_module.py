@@ -7,7 +7,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from ..backends.pytorch.forms import choose_form
+from ..backends.pytorch.passes import choose_form
 from ..errors import ThconvError
 from ..plan.limits import DEFAULT_MAX_MEMORY_MB
 from ..plan.model import ConvolutionModel

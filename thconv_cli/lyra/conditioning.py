@@ -194,7 +194,7 @@ def _make_engine(stack: Stack, backend: Backend) -> Engine:
 
         return NativeEngine(stack, backend.isa, backend.num_threads)
     if backend.name == "torch":
-        from .backend_engine import BackendEngine
+        from .dense_engine import DenseEngine
 
-        return BackendEngine(stack, backend)
+        return DenseEngine(stack, backend)
     return NumpyEngine(stack)

@@ -2,5 +2,3 @@
 
 MAX_CONTEXT = 1 << 20  # frames: of a time offset, the whole context, extra context or padding
 MAX_MODULUS = 10_000  # the least common multiple of all periods that times are rounded to
-MAX_DESCRIPTOR_DEPTH = 200
-MAX_TRANSITION_MODEL_BYTES = 1 << 30

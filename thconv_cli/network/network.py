@@ -14,17 +14,17 @@ from ..errors import ThconvError, located
 from ..formats.limits import check_limit
 from ..formats.names import Filename
 from ..formats.tokens import open_reader
-from .chunks import ChunkOptions, compute_utterance
-from .component_types import lacks_statistics
-from .executor import Program
-from .frame_ops import Activation, ScaleOffset
-from .graph import INPUT, IVECTOR, OUTPUT, Graph
+from ..nnet3.nnet import Nnet
+from .graph.lower import followed_by, lower, modulus
+from .graph.meanings import lacks_statistics
+from .graph.nodes import INPUT, IVECTOR, OUTPUT, Graph
+from .graph.optimise import optimise
+from .graph.schedule import Schedule
 from .limits import MAX_CONTEXT
-from .lower import followed_by, lower, modulus
-from .nnet import Nnet
-from .optimise import optimise
-from .schedule import Schedule
-from .stream import Stream
+from .ops.frame_ops import Activation, ScaleOffset
+from .runtime.chunks import ChunkOptions, compute_utterance
+from .runtime.program import Program
+from .runtime.stream import Stream
 
 if TYPE_CHECKING:
     from .torch_module import NetworkModule

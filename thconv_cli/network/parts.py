@@ -4,11 +4,11 @@ import numpy as np
 
 from ..errors import ThconvError, located
 from ..formats.text import did_you_mean
+from ..nnet3.components import Component
+from ..nnet3.nnet import Nnet
 from ..plan.model import ConvolutionModel
-from .component_types import COMPONENT_TYPES
-from .components import Component
-from .convolution import Convolution
-from .nnet import Nnet
+from .graph.meanings import COMPONENT_TYPES
+from .ops.convolution import ConvOp
 
 
 def component_part(nnet: Nnet, name: str, part: str | None) -> Component | ConvolutionModel | np.ndarray:
@@ -21,7 +21,7 @@ def component_part(nnet: Nnet, name: str, part: str | None) -> Component | Convo
     with located(f"component {name}"):
         op = COMPONENT_TYPES[component.type](component).ops[0]
     parts: dict[str, ConvolutionModel | np.ndarray] = {}
-    if isinstance(op, Convolution):
+    if isinstance(op, ConvOp):
         parts = {"model": op.model, "params": op.params}
         if op.epilogue.bias is not None:
             parts["bias"] = op.epilogue.bias

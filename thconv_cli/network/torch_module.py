@@ -10,17 +10,19 @@ import torch
 from torch import Tensor, nn
 
 from ..backends.base import Backend, Epilogue
-from ..backends.pytorch.forms import Form, choose_form
-from ..backends.pytorch.rows import TorchRows
+from ..backends.pytorch.array_ops import TorchArrayOps
+from ..backends.pytorch.passes import Form, choose_form
 from ..errors import ThconvError
+from ..nnet3.nnet import Nnet
 from ..plan.computation import ConvolutionComputation
-from .chunks import ChunkOptions, cut_utterance
-from .convolution import Convolution
-from .executor import Program, Run
-from .frame_ops import ScaleOffset
-from .graph import INPUT, OUTPUT, Graph, Node, Op
-from .nnet import Nnet
-from .schedule import Schedule
+from .graph.nodes import INPUT, OUTPUT, Graph, Node
+from .graph.schedule import Schedule
+from .ops.base import Op
+from .ops.convolution import ConvOp
+from .ops.frame_ops import ScaleOffset
+from .runtime.chunks import ChunkOptions, cut_utterance
+from .runtime.program import Program
+from .runtime.run import Run
 
 
 class NetworkModule(nn.Module):
@@ -95,7 +97,7 @@ class NetworkModule(nn.Module):
 
     def _op_on_tensors(self, node: Node) -> Op | None:
         tensors = {name: getattr(self._holder(node.component), name) for name in _arrays(node)}
-        if isinstance(node.op, Convolution):
+        if isinstance(node.op, ConvOp):
             return replace(node.op, params=tensors["weight"], epilogue=Epilogue(tensors.get("bias")))
         return ScaleOffset(**tensors) if tensors else node.op
 
@@ -103,7 +105,7 @@ class NetworkModule(nn.Module):
 def _arrays(node: Node) -> dict[str, np.ndarray]:
     """What a node of the unoptimised graph has from its component, by torch's names."""
     arrays: dict[str, np.ndarray | None] = {}
-    if isinstance(node.op, Convolution):
+    if isinstance(node.op, ConvOp):
         arrays = {"weight": node.op.params, "bias": node.op.epilogue.bias}
     elif isinstance(node.op, ScaleOffset) and node.component:
         arrays = {"scale": node.op.scale, "offset": node.op.offset}
@@ -111,7 +113,7 @@ def _arrays(node: Node) -> dict[str, np.ndarray]:
 
 
 @dataclass
-class _TrainingBackend(TorchRows, Backend):
+class _TrainingBackend(TorchArrayOps, Backend):
     """Takes tensors as they are, so that gradients reach them."""
 
     forms: dict[ConvolutionComputation, Form]

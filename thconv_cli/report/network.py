@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from ..errors import ThconvError, located
-from ..network.convolution import Convolution
-from ..network.executor import Program
-from ..network.frame_ops import Activation
-from ..network.graph import OUTPUT, Graph, Node, Op
-from ..network.lower import lower
+from ..network.graph.lower import lower
+from ..network.graph.nodes import OUTPUT, Graph, Node
+from ..network.graph.schedule import Schedule
 from ..network.network import Network
-from ..network.nnet import Nnet
-from ..network.schedule import Schedule
-from ..network.times import ALWAYS, FAR, Edge, Window, clip, round_up
+from ..network.ops.base import Op
+from ..network.ops.convolution import ConvOp
+from ..network.ops.frame_ops import Activation
+from ..network.ops.times import ALWAYS, FAR, Edge, Window, clip, round_up
+from ..network.runtime.program import Program
+from ..nnet3.nnet import Nnet
 from .profile import Profile
 
 
@@ -118,14 +119,14 @@ def _layer_facts(
         operation=_operation(op),
         inputs=list(dict.fromkeys(edge.source for edge in node.edges)),
         dim=node.dim,
-        height=op.model.height_out if isinstance(op, Convolution) else None,
+        height=op.model.height_out if isinstance(op, ConvOp) else None,
         time_offsets=sorted({edge.shift + offset for edge in own_edges for offset in edge.window.offsets}),
         time_step=step,
         left_context=context[0],
         right_context=context[1],
         left_reach=reach[0],
         right_reach=reach[1],
-        num_weights=op.params.size if isinstance(op, Convolution) else 0,
+        num_weights=op.params.size if isinstance(op, ConvOp) else 0,
         multiply_adds=_for_a_frame([(op.multiply_adds, step)]),
         kernel=kernel.method("forward") if kernel else None,
         fused=[Fused(name, _operation(network.graph[name].op)) for name in node.fused],
@@ -133,7 +134,7 @@ def _layer_facts(
 
 
 def _operation(op: Op | None) -> str:
-    if isinstance(op, Convolution):
+    if isinstance(op, ConvOp):
         if op.model.height_in > 1 or op.model.height_out > 1:
             return "convolution"
         return "tdnn" if len(op.model.offsets) > 1 else "affine"

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..backends.base import Array
 from ..lyra.conditioning import Conditioning
-from ..network.chunks import ChunkOptions, compute_jobs, compute_utterance, xvector_job
-from ..network.executor import Program
-from ..network.graph import OUTPUT, Function, Graph
-from ..network.tape import Tap
+from ..network.graph.nodes import OUTPUT, Graph
+from ..network.ops.base import Function, Tap
+from ..network.runtime.chunks import ChunkOptions, compute_jobs, compute_utterance, xvector_job
+from ..network.runtime.program import Program
 
 _LYRA_FRAMES_A_PUSH = 256  # the released model's output is 96 kB a frame
 _FEWEST_XVECTOR_FRAMES = 100  # the default of compute-xvector's --min-chunk-size

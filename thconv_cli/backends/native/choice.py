@@ -10,7 +10,7 @@ from ...plan.computation import ConvolutionComputation
 from ..base import Pass
 from ..stencil import Stencil, find_stencil
 from .axis import AxisAlgorithm, axis_algorithm
-from .forms import Form, direct_form, winograd_form
+from .tables import Form, direct_form, winograd_form
 from .toom_cook import MAX_OUTPUTS
 
 # Rounding errors grow with the product of the two axes' orders. 6 x 7 stays under half of our bound, 2e-5.

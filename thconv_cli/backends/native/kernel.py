@@ -8,8 +8,8 @@ from ...plan.computation import ConvolutionComputation
 from .. import _kernels
 from ..base import Epilogue, Kernel, Pass
 from .choice import Request, choose_form
-from .forms import Form
 from .memory import aligned_empty, run_with_workspace
+from .tables import Form
 
 _NO_EPILOGUE = (None, False, None, None, 1.0)
 

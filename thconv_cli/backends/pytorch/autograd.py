@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .forms import Form
+from .passes import Form
 from .settings import borrowed_settings
 
 

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ...plan.computation import ConvolutionComputation
 from ..base import Backend, Epilogue, Kernel, OutOfDeviceMemory, Pass
-from .forms import choose_form
-from .rows import TorchRows
+from .array_ops import TorchArrayOps
+from .passes import choose_form
 from .settings import borrowed_settings
 
 # 128 MB a matrix on a GPU: 13,000 frames of a CNN-TDNN's widest layer. A CPU stays nearer its cache.
@@ -19,7 +19,7 @@ _GPU_BATCH_VALUES = 1 << 25
 _CPU_BATCH_VALUES = 1 << 21
 
 
-class TorchBackend(TorchRows, Backend):
+class TorchBackend(TorchArrayOps, Backend):
     name = "torch"
 
     def __init__(self, device: torch.device | str, num_threads: int = 1, allow_tf32: bool = False) -> None:

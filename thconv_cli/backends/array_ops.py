@@ -1,0 +1,61 @@
+"""The few operations that networks need between their convolutions."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any  # float32 on the backend's device: a NumPy array or a torch tensor
+
+
+class ArrayOps:
+    """Defaults for a backend whose arrays are NumPy's. None changes its arguments.
+
+    Beyond these, callers use only what NumPy and torch share: arithmetic operators, slices with positive
+    steps, `shape`, `reshape`, `swapaxes` and `sum(axis)`.
+    """
+
+    def zeros(self, shape: tuple[int, ...]) -> Array:
+        return np.zeros(shape, np.float32)
+
+    def contiguous(self, x: Array) -> Array:
+        """`x` itself if it has no gaps."""
+        return np.ascontiguousarray(x)
+
+    def concat(self, arrays: Sequence[Array], axis: int) -> Array:
+        return np.ascontiguousarray(np.concatenate(arrays, axis))
+
+    def take(self, x: Array, indexes: np.ndarray, axis: int) -> Array:
+        return x.take(indexes, axis)
+
+    def dot(self, x: Array, y: Array) -> Array:
+        """The sum of x * y along the last axis."""
+        return np.einsum("...i,...i", x, y)
+
+    def at_least(self, x: Array, floor: float) -> Array:
+        """max(x, floor), through which a NaN passes."""
+        return np.maximum(x, floor)
+
+    def exp(self, x: Array) -> Array:
+        return np.exp(x)
+
+    def log(self, x: Array) -> Array:
+        return np.log(x)
+
+    def tanh(self, x: Array) -> Array:
+        return np.tanh(x)
+
+    def sigmoid(self, x: Array) -> Array:
+        return 1 / (1 + np.exp(-x))
+
+    def softmax(self, x: Array) -> Array:
+        """Along the last axis, as is `log_softmax`."""
+        y = x - x.max(-1, keepdims=True)
+        np.exp(y, out=y)
+        y /= y.sum(-1, keepdims=True)
+        return y
+
+    def log_softmax(self, x: Array) -> Array:
+        y = x - x.max(-1, keepdims=True)
+        y -= np.log(np.exp(y).sum(-1, keepdims=True))
+        return y

@@ -1,0 +1,50 @@
+"""The row operations on tensors. All of them carry gradients."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..array_ops import ArrayOps
+
+
+class TorchArrayOps(ArrayOps):
+    device: torch.device
+    dtype = torch.float32
+
+    def zeros(self, shape: tuple[int, ...]) -> Tensor:
+        return torch.zeros(shape, dtype=self.dtype, device=self.device)
+
+    def contiguous(self, x: Tensor) -> Tensor:
+        return x.contiguous()
+
+    def concat(self, arrays: Sequence[Tensor], axis: int) -> Tensor:
+        return torch.cat(list(arrays), axis)
+
+    def take(self, x: Tensor, indexes: np.ndarray, axis: int) -> Tensor:
+        return x.index_select(axis, torch.from_numpy(indexes).to(self.device, non_blocking=True))
+
+    def dot(self, x: Tensor, y: Tensor) -> Tensor:
+        return (x * y).sum(-1)
+
+    def at_least(self, x: Tensor, floor: float) -> Tensor:
+        return x.relu() if floor == 0 else x.clamp(min=floor)
+
+    def exp(self, x: Tensor) -> Tensor:
+        return x.exp()
+
+    def log(self, x: Tensor) -> Tensor:
+        return x.log()
+
+    def tanh(self, x: Tensor) -> Tensor:
+        return x.tanh()
+
+    def sigmoid(self, x: Tensor) -> Tensor:
+        return x.sigmoid()
+
+    def softmax(self, x: Tensor) -> Tensor:
+        return x.softmax(-1)
+
+    def log_softmax(self, x: Tensor) -> Tensor:
+        return x.log_softmax(-1)

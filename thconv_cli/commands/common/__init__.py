@@ -1,0 +1,1 @@
+"""What the commands share: options, config files, the walk over a table, logs and process set-up."""

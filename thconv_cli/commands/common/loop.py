@@ -1,0 +1,147 @@
+"""The walk over a table that commands share: skips, --strict, the progress bar and the Done line."""
+
+import sys
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, Protocol
+
+import numpy as np
+
+from ...errors import ThconvError
+from ...formats.tables import Table, TableWriter, read_table, write_table
+from .logs import handler, log
+
+
+class Skip(Exception):
+    """Raised while handling an utterance, with the reason, to pass over it."""
+
+
+class Utterances:
+    """Counts utterances. Enter it before any output, so that the Done line follows their closing.
+
+    with Utterances(strict) as loop, read_table(rspecifier) as table, write_table(wspecifier) as output:
+        loop.run(table, lambda key, feats: output.write(key, loop.checked(compute(feats))))
+    """
+
+    def __init__(self, strict: bool = False) -> None:
+        self.strict = strict
+        self.done = 0
+        self.failed = 0
+
+    def __enter__(self) -> "Utterances":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind is None:
+            self.log_counts()
+
+    def run(
+        self, table: Table, handle: Callable[[str, np.ndarray], object], *, skip_empty: bool = True
+    ) -> None:
+        """Call `handle(key, matrix)` for each entry. It may raise Skip. It is a fault if none is done."""
+        for key, matrix in with_progress(table):
+            with self.handling(key, table):
+                if skip_empty and matrix.size == 0:
+                    raise Skip("it is empty")
+                handle(key, matrix)
+                self.done += 1
+        self.require_some(table)
+
+    def checked(self, result: np.ndarray) -> np.ndarray:
+        """`result`, which under --strict must be finite."""
+        if self.strict and not np.isfinite(result).all():
+            index = np.argwhere(~np.isfinite(result))[0].tolist()
+            raise ThconvError(f"the result is {result[tuple(index)]} at {index}, which --strict forbids")
+        return result
+
+    @contextmanager
+    def handling(self, key: str, table: Table) -> Iterator[None]:
+        """Name the utterance in any fault, and count it as failed on a Skip."""
+        try:
+            yield
+        except Skip as reason:
+            if self.strict:
+                raise ThconvError(f"{key} in {table.name}: {reason}, and --strict forbids a skip") from None
+            log.warning(f"Skipping {key} in {table.name}: {reason}")
+            self.failed += 1
+        except ThconvError as error:
+            error.args = (f"{key} in {table.name}: {error}",)
+            raise
+
+    def require_some(self, table: Table) -> None:
+        if not self.done:
+            self.log_counts()
+            raise ThconvError(
+                f"no utterance was done: {table.name} has {'no usable' if self.failed else 'no'} entries"
+            )
+
+    def log_counts(self) -> None:
+        log.info(f"Done {self.done} utterances, failed for {self.failed}")
+
+
+def with_progress(table: Table) -> Generator[tuple[str, Any], None, None]:
+    """The entries of a table, behind a progress bar if stderr is a terminal."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield from table
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=table.count(), desc=handler.program, unit=" utt", leave=False) as bar:
+        handler.clear_terminal = bar.clear
+        try:
+            for entry in table:
+                yield entry
+                bar.update()
+        finally:
+            handler.clear_terminal = None
+
+
+class Stream(Protocol):
+    """One utterance in progress. Each call returns the rows that have become computable, if any."""
+
+    def push(self, frames: np.ndarray, /) -> np.ndarray: ...
+
+    def finish(self) -> np.ndarray | None: ...
+
+
+def stream_table(rspecifier: str, wspecifier: str, start: Callable[[str], Stream], *, strict: bool) -> None:
+    """--streaming: consecutive entries with one key are the pieces of one utterance.
+
+    `start(key)` is called at an utterance's first frames, and may raise Skip. Results are flushed at once.
+    """
+    with (
+        Utterances(strict) as loop,
+        read_table(rspecifier) as table,
+        write_table(wspecifier, streaming=True) as output,
+    ):
+        for key, entries in groupby(with_progress(table), itemgetter(0)):
+            _stream_utterance(loop, table, output, key, (piece for _, piece in entries if piece.size), start)
+        loop.require_some(table)
+
+
+def _stream_utterance(
+    loop: Utterances,
+    table: Table,
+    output: TableWriter,
+    key: str,
+    pieces: Iterator[np.ndarray],
+    start: Callable[[str], Stream],
+) -> None:
+    def emit(rows: np.ndarray | None) -> None:
+        if rows is not None and rows.size:
+            output.write(key, loop.checked(rows))
+
+    # Pieces are fetched outside `handling`, since a fault in reading may lie in the next utterance.
+    stream, failed_before = None, loop.failed
+    for piece in pieces:
+        with loop.handling(key, table):
+            stream = start(key) if stream is None else stream
+            emit(stream.push(piece))
+        if loop.failed > failed_before:
+            return
+    if stream is not None:
+        with loop.handling(key, table):
+            emit(stream.finish())
+            loop.done += 1

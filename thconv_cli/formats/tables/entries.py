@@ -1,0 +1,64 @@
+"""One entry of an archive: a key, one whitespace byte, then an object that says if it is binary.
+
+Keys are bytes. In memory they are strings that `os.fsencode` turns back into the same bytes.
+"""
+
+import os
+import re
+from codecs import BOM_UTF8
+from typing import Any, Literal, TypeAlias
+
+from ...errors import ThconvError
+from ..limits import MAX_TOKEN_BYTES
+from ..matrices import FLOAT_MATRIX_HEADER, Kind, read_array, read_float_matrix
+from ..tokens import BINARY_MARK, Reader
+
+ValueKind: TypeAlias = Kind | Literal["token"]  # a token is the speaker in an utt2spk line
+Value: TypeAlias = Any  # a float32 array, or a string for a token
+
+_KEY = re.compile(rb"[^\x00-\x20\x7f]{1,%d}" % MAX_TOKEN_BYTES)
+_USUAL_VALUE = re.compile(rb"\0B(%b)" % FLOAT_MATRIX_HEADER)
+_USUAL_ENTRY = re.compile(rb"([!-~]{1,%d}) %b" % (MAX_TOKEN_BYTES, _USUAL_VALUE.pattern))
+_KEY_RULE = f"1 to {MAX_TOKEN_BYTES} bytes without whitespace or control codes"
+
+
+def encode_key(key: str) -> bytes:
+    data = os.fsencode(key)
+    if not _KEY.fullmatch(data):
+        raise ThconvError(f"{key[:60]!r} cannot be a key, which is {_KEY_RULE}")
+    return data
+
+
+def read_entry(reader: Reader, kind: ValueKind) -> tuple[str, Value] | None:
+    """The next key and value, or None at the end of the archive."""
+    if "matrix" in kind and (usual := reader.take(_USUAL_ENTRY)):
+        key = usual[1].decode()
+        reader.context = f"key {key}"
+        return key, read_float_matrix(reader, usual[2])
+    reader.context = ""
+    reader.skip(BOM_UTF8)
+    if reader.at_end():
+        return None
+    word = reader.peek_word()
+    if word.startswith(BINARY_MARK) or word == b"[":
+        raise reader.error("expected a key, found a bare object; is this a single file, not an archive?")
+    if not _KEY.fullmatch(word) or word == b"\x89HDF":
+        raise reader.unexpected(f"a key ({_KEY_RULE})")
+    key = os.fsdecode(reader.read_bytes(len(word)))
+    reader.context = f"key {key}"
+    if kind != "token":
+        reader.read_bytes(1, f"a {kind} after the key")
+    return key, read_value(reader, kind)
+
+
+def read_value(reader: Reader, kind: ValueKind) -> Value:
+    if "matrix" in kind and (usual := reader.take(_USUAL_VALUE)):
+        return read_float_matrix(reader, usual[1])
+    if kind != "token":
+        reader.start_object()
+        return read_array(reader, kind)
+    line = reader.line_number
+    words = reader.read_through(b"\n").split()
+    if len(words) != 1:
+        raise reader.error(f"expected one word after the key, found {len(words)}", line)
+    return os.fsdecode(words[0])

@@ -1,0 +1,196 @@
+"""Tables in HDF5 files: one top-level dataset a key, in the order written, as ESPnet keeps them.
+
+A key that cannot name such a dataset (it holds `/`, is `.`, or is not UTF-8) is percent-encoded, and the
+dataset is marked with the attribute `percent_encoded`. In other programs' files, the datasets inside
+groups are entries too, and their paths are their keys.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from io import FileIO
+from typing import Any
+
+import numpy as np
+
+from ...errors import ThconvError
+from ..claims import note_use
+from ..limits import MAX_ELEMENTS, check_limit
+from ..names import Name, parse_input, parse_output
+from ..streams import staged
+from .entries import ValueKind, encode_key
+
+ADDRESS = re.compile(r"(.+?\.(?:h5|hdf5)):(\S+)", re.ASCII)  # FILE.h5:key, in an scp line
+_ENCODED = "percent_encoded"
+_CACHE_BYTES = 1 << 18  # of metadata on disk; it takes 15 times that in memory, and would grow to 32 MB
+
+
+class Hdf5Reader:
+    def __init__(self, file: Any, path: str) -> None:
+        self._file = file
+        self._path = path
+
+    def __iter__(self) -> Iterator[str]:
+        with _faults(f"cannot read {self._path}"):
+            yield from self._keys_under(self._file, "")
+
+    def get(self, key: str, kind: ValueKind) -> np.ndarray | None:
+        import h5py
+
+        with _faults(f"{self._path}, key {key}"):
+            for name in dict.fromkeys((_dataset_name(key), key)):
+                dataset = self._file.get(os.fsencode(name))
+                if isinstance(dataset, h5py.Dataset) and _is_encoded(name, dataset) == (name != key):
+                    return _read_dataset(dataset, kind)
+        return None
+
+    def require(self, key: str, kind: ValueKind) -> np.ndarray:
+        if (value := self.get(key, kind)) is None:
+            raise ThconvError(f"{self._path} has no dataset {key}")
+        return value
+
+    def _keys_under(self, group: Any, prefix: str) -> Iterator[str]:
+        from urllib.parse import unquote_to_bytes
+
+        import h5py
+
+        for name in group:
+            key = prefix + os.fsdecode(name)
+            member = group[name]
+            if isinstance(member, h5py.Group):
+                yield from self._keys_under(member, key + "/")
+                continue
+            if _is_encoded(key, member):
+                key = os.fsdecode(unquote_to_bytes(key))
+            encode_key(key)
+            yield key
+
+
+class _Storage(FileIO):
+    """The file beneath a writer. It keeps a failed write to itself, since HDF5 crashes after seeing one."""
+
+    fault: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        unsent = memoryview(data)
+        try:
+            while unsent and not self.fault:
+                unsent = unsent[super().write(unsent) :]
+        except OSError as error:
+            self.fault = error
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            super().truncate(size)
+        except OSError as error:
+            self.fault = self.fault or error
+        return size or 0
+
+
+def _add_dataset(file: Any, key: str, array: np.ndarray, compress: bool) -> None:
+    name = _dataset_name(key)
+    if name in file:
+        raise ThconvError("the key has come twice, but an HDF5 table holds each key once")
+    dataset = file.create_dataset(
+        name, data=array, compression="gzip" if compress and array.size > 1 else None
+    )
+    if name != key:
+        dataset.attrs[_ENCODED] = 1
+
+
+@contextmanager
+def open_hdf5_reader(path: str) -> Iterator[Hdf5Reader]:
+    note_use(_plain_file(parse_input(path)), writing=False)
+    with _faults(f"cannot read {path} as HDF5"):
+        file = _open(path, "r", locking=False)  # cluster file systems often have no locks
+    with file:
+        yield Hdf5Reader(file, path)
+
+
+@contextmanager
+def open_hdf5_writer(path: str, compress: bool) -> Iterator[Callable[[str, np.ndarray], str]]:
+    """A function that stores an entry, and returns its address for an scp line.
+
+    An unfinished HDF5 file cannot be opened, so this one gets its name only when it is complete.
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
+    def call(place: str, function: Callable[..., Any], *args: Any) -> Any:
+        # Off the main thread, so that Ctrl-C cannot make one of the storage's writes fail.
+        with _faults(place):
+            result = worker.submit(function, *args).result()
+            if storage.fault:
+                raise storage.fault
+        return result
+
+    def store(key: str, array: np.ndarray) -> str:
+        encode_key(key)
+        call(f"{failure}, key {key}", _add_dataset, file, key, array, compress)
+        return f"{path}:{key}"
+
+    failure = f"cannot write {path}"
+    note_use(_plain_file(parse_output(path)), writing=True)
+    with staged(path) as temporary:
+        with _faults(failure):
+            storage = _Storage(temporary, "w+")
+        with storage, ThreadPoolExecutor(1) as worker:
+            file = worker.submit(_open, storage, "w", track_order=True).result()
+            try:
+                yield store
+                call(failure, file.close)
+            finally:
+                worker.submit(file.close)
+
+
+def _open(source: str | FileIO, mode: str, **options: Any) -> Any:
+    import h5py
+
+    file = h5py.File(source, mode, **options)
+    cache = file.id.get_mdc_config()
+    cache.set_initial_size = True
+    cache.min_size = cache.initial_size = cache.max_size = _CACHE_BYTES
+    file.id.set_mdc_config(cache)
+    return file
+
+
+def _plain_file(name: Name) -> Name:
+    if name.kind != "file" or name.offset is not None:
+        raise ThconvError(f"an HDF5 table must be a plain file, not {name.shown}")
+    return name
+
+
+def _dataset_name(key: str) -> str:
+    from urllib.parse import quote
+
+    if key == ".":
+        return "%2E"
+    return quote(os.fsencode(key), safe="") if re.search("[/\udc80-\udcff]", key) else key
+
+
+def _is_encoded(name: str, dataset: Any) -> bool:
+    return "%" in name and _ENCODED in dataset.attrs
+
+
+def _read_dataset(dataset: Any, kind: ValueKind) -> np.ndarray:
+    found = {1: "vector", 2: "matrix"}.get(dataset.ndim)
+    if not found or found not in kind or dataset.dtype.kind not in "fiu":
+        raise ThconvError(
+            f"expected a {kind}, found a dataset of shape {dataset.shape} and type {dataset.dtype}"
+        )
+    check_limit("the number of values", dataset.size, MAX_ELEMENTS)
+    if dataset.size == 0:
+        return np.zeros((0,) * dataset.ndim, np.float32)
+    with np.errstate(over="ignore"):
+        return dataset[()].astype(np.float32, copy=False)
+
+
+@contextmanager
+def _faults(place: str) -> Iterator[None]:
+    """h5py reports a damaged file or a full disk through many kinds of exception."""
+    try:
+        yield
+    except (ThconvError, OSError, KeyError, ValueError, TypeError, RuntimeError, MemoryError) as error:
+        number = getattr(error, "errno", None)
+        raise ThconvError(f"{place}: {os.strerror(number) if number else error}") from None

@@ -1,0 +1,110 @@
+"""Reading a table from its first entry to its last."""
+
+import logging
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import TypeAlias
+
+from ...errors import ThconvError
+from ..claims import OutputIsInput, has_files_to_protect
+from ..names import parse_input
+from ..streams import is_special
+from ..tokens import Reader, open_reader
+from .entries import Value, ValueKind, read_entry
+from .hdf5 import open_hdf5_reader
+from .script import ScriptLoader, note_files, script_lines
+from .specifiers import Specifier, parse_rspecifier
+
+log = logging.getLogger(__name__)
+
+Entries: TypeAlias = Generator[tuple[str, Value], None, None]
+
+
+class Table:
+    """The (key, value) entries of an open table, to be walked once.
+
+    The walk ends only when the input is known to be whole: a command that fed it has exited with 0.
+    """
+
+    def __init__(self, name: str, specifier: Specifier, entries: Entries) -> None:
+        self.name = name
+        self.listeners: list[Callable[[str | None], None]] = []  # told each key, then None at the end
+        self._specifier = specifier
+        self._entries = entries
+
+    def __iter__(self) -> Iterator[tuple[str, Value]]:
+        for key, value in self._entries:
+            for listener in self.listeners:
+                listener(key)
+            yield key, value
+        for listener in self.listeners:
+            listener(None)
+
+    def count(self) -> int | None:
+        """The number of entries, if that can be known without reading them."""
+        form, filename = self._specifier[:2]
+        with suppress(ThconvError):  # the walk will report the fault in its place
+            if form == "hdf5":
+                with open_hdf5_reader(filename) as file:
+                    return sum(1 for _ in file)
+            if form == "scp" and can_reread(filename):
+                with open_reader(filename) as reader:
+                    return sum(1 for _ in script_lines(reader))
+        return None
+
+
+@contextmanager
+def read_table(rspecifier: str, kind: ValueKind = "matrix") -> Iterator[Table]:
+    """Open a table. Nothing is waited for until its first entry is asked for."""
+    specifier = parse_rspecifier(rspecifier)
+    permissive = "p" in specifier.options
+    if specifier.form == "scp" and has_files_to_protect() and can_reread(specifier.filename):
+        with open_reader(specifier.filename) as reader:
+            note_files(script_lines(reader))
+    with ExitStack() as closer:
+        if specifier.form == "hdf5":
+            file = closer.enter_context(open_hdf5_reader(specifier.filename))
+            entries: Entries = ((key, file.require(key, kind)) for key in file)
+        else:
+            reader = closer.enter_context(open_reader(specifier.filename, detect=False))
+            if specifier.form == "scp":
+                entries = _then_close(_script_entries(reader, kind, permissive), closer)
+            else:
+                entries = _then_close(archive_entries(reader, kind), closer)
+        if permissive and specifier.form != "scp":
+            entries = until_fault(entries)
+        with closing(entries):
+            yield Table(rspecifier, specifier, entries)
+
+
+def can_reread(rxfilename: str) -> bool:
+    name = parse_input(rxfilename)
+    return name.kind == "file" and not is_special(name.target)
+
+
+def archive_entries(reader: Reader, kind: ValueKind) -> Entries:
+    while entry := read_entry(reader, kind):
+        yield entry
+
+
+def until_fault(entries: Entries) -> Entries:
+    """A permissive archive: it ends, with a warning, at the first entry that cannot be read."""
+    try:
+        yield from entries
+    except OutputIsInput:
+        raise
+    except ThconvError as error:
+        log.warning(f"{error}; the table ends here, since it is permissive")
+
+
+def _script_entries(reader: Reader, kind: ValueKind, permissive: bool) -> Entries:
+    with closing(ScriptLoader(reader.name, kind, permissive)) as loader:
+        for line in script_lines(reader):
+            if (value := loader.load(line)) is not None:
+                yield line.key, value
+
+
+def _then_close(entries: Entries, closer: ExitStack) -> Entries:
+    """Close the input within the walk, so that a failed command is seen before any output is finished."""
+    with closer:
+        yield from entries

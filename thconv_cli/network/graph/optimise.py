@@ -1,0 +1,184 @@
+"""Rewrites that leave a graph's values, and the times at which they are computable, as they were.
+
+A TDNN-F layer of seven nodes (linear, affine, ReLU, batch-norm, dropout, scale, sum) ends as two.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ...backends.base import Epilogue
+from ..ops.convolution import ConvOp
+from ..ops.frame_ops import Activation, Append, Identity, ScaleOffset, Sum
+from ..ops.times import Edge
+from .nodes import Graph, Node, constant_nodes, count_readers, without_dead_nodes
+
+
+def optimise(graph: Graph) -> Graph:
+    for rule in (_skip_identities, _absorb_scales, _splice_frames, _fuse_into_source):
+        graph = _rewritten(graph, rule)
+    return _with_first_names(graph)
+
+
+class _Rewriting:
+    """A graph in the middle of a pass: the nodes before the present one have been rewritten."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.nodes: Graph = {}
+        self._readers = count_readers(graph)
+        self._constant = constant_nodes(graph)
+
+    def source(self, edge: Edge) -> Node:
+        return self.nodes[edge.source]
+
+    def may_swallow(self, node: Node, edge: Edge) -> bool:
+        """Whether the edge's source can move into `node` without being computed more often."""
+        same_rate = (edge.source in self._constant) == (node.name in self._constant)
+        return self._readers[edge.source] == 1 and same_rate
+
+
+def _rewritten(graph: Graph, rule: Callable[[_Rewriting, Node], Node | None]) -> Graph:
+    rewriting = _Rewriting(graph)
+    for name, node in graph.items():
+        rewriting.nodes[name] = rule(rewriting, node) or node
+    return without_dead_nodes(rewriting.nodes)
+
+
+def _past(edge: Edge, source: Node) -> Edge:
+    """The edge, made to read what its source reads."""
+    return Edge(source.edges[0].source, edge.shift + source.edges[0].shift, edge.window)
+
+
+def _skip_identities(graph: _Rewriting, node: Node) -> Node:
+    def skipped(edge: Edge) -> Edge:
+        source = graph.source(edge)
+        return _past(edge, source) if isinstance(source.op, Identity) else edge
+
+    return replace(node, edges=tuple(map(skipped, node.edges)))
+
+
+def _absorb_scales(graph: _Rewriting, node: Node) -> Node | None:
+    """Sum(Scale(c, a), b) becomes one weighted sum."""
+    if not isinstance(node.op, Sum):
+        return None
+    weights, edges = list(node.op.weights), list(node.edges)
+    for place, edge in enumerate(node.edges):
+        source = graph.source(edge)
+        match source.op:
+            case ScaleOffset(scale=np.ndarray(size=1) as scale, offset=None):
+                weights[place] *= scale.item()
+                edges[place] = _past(edge, source)
+    return replace(node, op=Sum(tuple(weights)), edges=tuple(edges))
+
+
+def _splice_frames(graph: _Rewriting, node: Node) -> Node | None:
+    """An affine layer on Append(Offset(a, -1), a, Offset(a, 1)) becomes a convolution on a, with no copy."""
+    if not (isinstance(node.op, ConvOp) and node.op.is_affine):
+        return None
+    append = graph.source(node.edges[0])
+    offsets = [edge.shift for edge in append.edges]
+    sources = {edge.source for edge in append.edges}
+    if not isinstance(append.op, Append) or len(sources) > 1 or len(set(offsets)) < len(offsets):
+        return None
+    op = ConvOp.over_time(offsets, node.op.params, node.op.epilogue)
+    return replace(node, op=op, edges=(Edge(sources.pop(), node.edges[0].shift, op.window),))
+
+
+def _fuse_into_source(graph: _Rewriting, node: Node) -> Node | None:
+    """Merge a node with a convolution that only it reads. Until the last pass it keeps its own name."""
+    for place, edge in enumerate(node.edges):
+        source = graph.source(edge)
+        if not (isinstance(source.op, ConvOp) and len(source.edges) == 1):
+            continue
+        if graph.may_swallow(node, edge) and (op := _fused(source.op, node, place)):
+            edges = (source.edges[0].shifted(edge.shift), *node.edges[:place], *node.edges[place + 1 :])
+            fused = (*(source.fused or (source.name,)), node.name)
+            return Node(node.name, op, edges, node.dim, source.component, fused)
+    return None
+
+
+def _fused(convolution: ConvOp, node: Node, place: int) -> ConvOp | None:
+    """One convolution that does the work of both, if there is one. The first is input `place` of `node`."""
+    match node.op:
+        case Activation("relu"):
+            return _then_relu(convolution)
+        case ScaleOffset(scale, offset):
+            return _then_scale_offset(convolution, scale, offset)
+        case Sum(weights) if len(weights) == 2:
+            epilogue = replace(convolution.epilogue, residual_scale=weights[1 - place])
+            scale = None if weights[place] == 1 else np.array([weights[place]], np.float32)
+            return _then_scale_offset(replace(convolution, epilogue=epilogue), scale, None)
+        case ConvOp() as affine if affine.is_affine:
+            return _then_affine(convolution, affine)
+    return None
+
+
+def _then_relu(convolution: ConvOp) -> ConvOp | None:
+    if convolution.epilogue.relu:
+        return None
+    params, bias = _as_linear(convolution)
+    return ConvOp(convolution.model, params, Epilogue(bias, relu=True))
+
+
+def _then_scale_offset(
+    convolution: ConvOp, scale: np.ndarray | None, offset: np.ndarray | None
+) -> ConvOp | None:
+    """Possible if the vectors are the same at every height."""
+    model, epilogue = convolution.model, convolution.epilogue
+    by_filter = []
+    for vector in (scale, offset):
+        if vector is not None:
+            by_height = np.tile(vector, model.output_dim // len(vector)).reshape(model.height_out, -1)
+            if (by_height != by_height[0]).any():
+                return None
+            vector = by_height[0].copy()
+        by_filter.append(vector)
+    scale, offset = by_filter
+    if epilogue.offset is not None:
+        offset = _plus(_times(epilogue.offset, scale), offset)
+    return replace(
+        convolution, epilogue=replace(epilogue, scale=_times(epilogue.scale, scale), offset=offset)
+    )
+
+
+def _then_affine(first: ConvOp, second: ConvOp) -> ConvOp | None:
+    """The product of two linear layers, such as an LDA and the layer after it, if that is less work."""
+    work = len(second.params) * first.params.shape[1]
+    if first.epilogue.relu or first.model.height_out > 1 or work >= first.params.size + second.params.size:
+        return None
+    params, bias = _as_linear(first)
+    bias = _plus(None if bias is None else second.params @ bias, second.epilogue.bias)
+    model = replace(first.model, num_filters_out=len(second.params))
+    return ConvOp(model, second.params @ params, Epilogue(bias))
+
+
+def _as_linear(convolution: ConvOp) -> tuple[np.ndarray, np.ndarray | None]:
+    """The parameters and bias of a convolution without ReLU, with its scale and offset folded in."""
+    params, epilogue = convolution.params, convolution.epilogue
+    if epilogue.scale is not None:
+        params = params * epilogue.scale[:, None]
+    bias = None if epilogue.bias is None else _times(epilogue.bias, epilogue.scale)
+    return params, _plus(bias, epilogue.offset)
+
+
+def _times(one: np.ndarray | None, other: np.ndarray | None) -> np.ndarray | None:
+    return other if one is None else one if other is None else one * other
+
+
+def _plus(one: np.ndarray | None, other: np.ndarray | None) -> np.ndarray | None:
+    return other if one is None else one if other is None else one + other
+
+
+def _with_first_names(graph: Graph) -> Graph:
+    """Name each merged node after its convolution, and list under `fused` only what followed that."""
+    names = {name: node.fused[0] if node.fused else name for name, node in graph.items()}
+    return {
+        names[name]: replace(
+            node,
+            name=names[name],
+            edges=tuple(replace(edge, source=names[edge.source]) for edge in node.edges),
+            fused=node.fused[1:],
+        )
+        for name, node in graph.items()
+    }

@@ -1,0 +1,1 @@
+"""What a node can compute, and which times of its inputs it reads for that."""

@@ -1,0 +1,78 @@
+"""A graph with its weights bound to a backend's kernels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...backends.base import Backend, Kernel
+from ...backends.heap import keep_freed_arrays
+from ...errors import ThconvError
+from ..graph.nodes import INPUT, Graph
+from ..graph.schedule import Schedule
+from ..ops.base import Function, Site
+from ..ops.convolution import BoundConvolution
+from ..ops.times import FOREVER
+
+# A block of frames gives the widest node about this many values, so that narrow networks make few calls.
+# Wide ones stream their weights once a block: under 768 frames that measured slower, and over it no faster.
+_BLOCK_VALUES = 1 << 19
+_BLOCK_FRAMES = 768, 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """A graph bound to a backend. It holds no state, so any number of runs can share it."""
+
+    backend: Backend
+    schedule: Schedule
+    functions: dict[str, Function]  # of all nodes but the inputs, in order
+    dims: dict[str, int]
+    ivector_dim: int  # 0 if the network takes none
+    block_frames: int  # how many frames to push at a time, over all images
+    widest: float  # the most values that a node has for one frame of input
+
+    @classmethod
+    def bind(
+        cls, graph: Graph, schedule: Schedule, backend: Backend, ivector_dim: int, typical_frames: int | None
+    ) -> "Program":
+        """Kernels are tuned for pushes of `typical_frames`; None means as many as a block holds."""
+        widest = max(node.dim / (schedule.grids[name].step or FOREVER) for name, node in graph.items())
+        block_frames = int(np.clip(_BLOCK_VALUES / widest, *_BLOCK_FRAMES))
+        keep_freed_arrays(8)
+        functions = {}
+        for name, node in graph.items():
+            if node.op:
+                step = schedule.grids[name].step
+                num_times = max(1, (typical_frames or block_frames) // step) if step else 1
+                functions[name] = node.op.bind(Site(backend, step, num_times, num_images=1))
+        dims = {name: node.dim for name, node in graph.items()}
+        return cls(backend, schedule, functions, dims, ivector_dim, block_frames, widest)
+
+    @property
+    def kernels(self) -> dict[str, Kernel]:
+        return {name: f.kernel for name, f in self.functions.items() if isinstance(f, BoundConvolution)}
+
+    def shed_weights(self) -> None:
+        """For a program on one thread that has outlived its graph: hold each layer's weights only packed."""
+        for kernel in self.kernels.values():
+            kernel.promise_forward_only()
+
+    def check_features(self, feats: np.ndarray) -> None:
+        if feats.ndim != 2:
+            raise ThconvError(f"the features have the shape {feats.shape}, but must be a row for each frame")
+        if feats.shape[1] != self.dims[INPUT]:
+            raise ThconvError(
+                f"the features have {feats.shape[1]} columns, but the model takes {self.dims[INPUT]}"
+            )
+
+    def check_ivector(self, ivector: np.ndarray | None) -> None:
+        if ivector is None:
+            if self.ivector_dim:
+                raise ThconvError(
+                    f"the model needs an i-vector of dimension {self.ivector_dim}, but has none"
+                )
+        elif not self.ivector_dim:
+            raise ThconvError("an i-vector was given, but the model takes none")
+        elif ivector.shape != (self.ivector_dim,):
+            found = f"dimension {len(ivector)}" if ivector.ndim == 1 else f"the shape {ivector.shape}"
+            raise ThconvError(f"the i-vector has {found}, but the model takes dimension {self.ivector_dim}")

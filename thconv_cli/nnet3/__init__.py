@@ -1,0 +1,1 @@
+"""Model files as they are stored, read and written without loss. Nothing here knows what can run."""
