@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import ThconvError
 from ..formats.matrices import describe_shape, same_shape
+from ..formats.streams import open_output
 from ..formats.tables import open_partner, read_table, write_table
 from ..formats.tables.specifiers import is_specifier
 from ..formats.tokens import load_array, save_array
@@ -24,11 +25,14 @@ from .common.options import INPUT, NUMBER, OUTPUT, binary_option, command, stric
     """
 )
 @click.option("--scales", metavar="A,B,...", help="A weight for each input.  [default: all 1]")
+@click.option("--totals", type=OUTPUT, help="Write the sum of squares and the number of elements, as text.")
 @binary_option
 @strict_option
 @click.argument("inputs", metavar="IN...", type=INPUT, nargs=-1, required=True)
 @click.argument("out", type=OUTPUT)
-def main(scales: str | None, binary: bool, strict: bool, inputs: tuple[str, ...], out: str) -> None:
+def main(
+    scales: str | None, totals: str | None, binary: bool, strict: bool, inputs: tuple[str, ...], out: str
+) -> None:
     """Add single matrices or vectors, or add tables key by key, with weights.
 
     The first table drives. Other archives must have its keys in its order; scp and HDF5 tables are
@@ -49,6 +53,9 @@ def main(scales: str | None, binary: bool, strict: bool, inputs: tuple[str, ...]
         total = adder.add([load_array(name, "matrix or vector") for name in inputs])
         save_array(Utterances(strict).checked(total), out, binary)
         adder.log_totals()
+    if totals:
+        with open_output(totals) as output:
+            output.write(f"{adder.sum_of_squares!r} {adder.num_elements}\n".encode())
 
 
 @dataclass
