@@ -1,5 +1,6 @@
 """Fixtures for all tests: the shared folder, real Kaldi, and running `thconv`."""
 
+import fcntl
 import io
 import os
 import shlex
@@ -18,6 +19,7 @@ from hypothesis import HealthCheck, settings
 from thconv_cli.commands.main import run
 
 ROOT = Path(__file__).resolve().parents[1]
+NO_SHARED = "../shared is not there"
 
 settings.register_profile(
     "thconv",
@@ -53,7 +55,7 @@ def shared():
     """The folder of conformance cases and models that lies beside the checkout."""
     folder = ROOT.parent / "shared"
     if not (folder / "conformance").is_dir():
-        pytest.skip("../shared is not there")
+        pytest.skip(NO_SHARED)
     return folder
 
 
@@ -74,7 +76,9 @@ def kaldi():
 @pytest.fixture(scope="session")
 def kaldi_driver(kaldi):
     """`kaldi_driver("compile", ...)` runs Kaldi's convolution code: see tools/kaldi-driver/driver.cc."""
-    return partial(kaldi, os.fsdecode(kaldi(ROOT / "tools/kaldi-driver/build.sh")).strip())
+    with open(ROOT / "tools/kaldi-driver/build.sh") as script:
+        fcntl.flock(script, fcntl.LOCK_EX)  # xdist's workers share one build
+        return partial(kaldi, os.fsdecode(kaldi(script.name)).strip())
 
 
 @pytest.fixture(scope="session")
@@ -160,6 +164,15 @@ def torch_option(torch_device):
     return "--backend=torch" if torch_device == "cpu" else "--use-gpu=yes"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """With `--dist=loadgroup` one worker takes all the tests on Slurm, so that it starts once."""
+    if config.pluginmanager.has_plugin("xdist"):
+        for item in items:
+            if "slurm" in item.fixturenames:
+                item.add_marker(pytest.mark.xdist_group("slurm"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
@@ -171,9 +184,19 @@ def pytest_make_collect_report():
     return _no_skips_in_ci((yield))
 
 
+def pytest_terminal_summary(terminalreporter):
+    if count := sum(map(_lacks_shared, terminalreporter.stats.get("skipped", []))):
+        terminalreporter.write_line(f"{count} conformance tests did not run: {NO_SHARED}", yellow=True)
+
+
+def _lacks_shared(report):
+    return report.longrepr[-1].endswith(NO_SHARED)
+
+
 def _no_skips_in_ci(report):
-    """CI has everything but a GPU, so any other skip there means that a check has silently gone."""
-    if report.skipped and os.environ.get("CI") == "true" and not hasattr(report, "wasxfail"):
+    """CI has all but a GPU and, in a plain clone, ../shared. Any other skip is a check that has gone."""
+    in_ci = os.environ.get("CI") == "true"
+    if in_ci and report.skipped and not hasattr(report, "wasxfail") and not _lacks_shared(report):
         report.outcome = "failed"
-        report.longrepr = f"only tests marked gpu may skip in CI. {report.longrepr[-1]}"
+        report.longrepr = f"in CI a test may skip only for want of a GPU or ../shared. {report.longrepr[-1]}"
     return report
