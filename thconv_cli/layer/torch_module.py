@@ -39,7 +39,7 @@ class TimeHeightConv(nn.Module):
         self.model = model
         self.allow_tf32 = allow_tf32
         self._rows = FrameRows(model, edges, frame_subsampling_factor, max_memory_mb)
-        self._form = choose_form(self._rows.computation)
+        self._passes = choose_form(self._rows.computation)
         shape = model.param_rows, model.param_cols
         drawn_or_given = torch.randn(shape) / model.param_cols**0.5 if params is None else params
         self.weight = _parameter("the parameter matrix", drawn_or_given, shape)
@@ -60,22 +60,12 @@ class TimeHeightConv(nn.Module):
         num_rows, output_dim = self._rows.output_shape(num_frames)
         if not batch * num_rows:
             return x.new_zeros(batch, num_rows, output_dim)
-        y = convolve(self._form, self._grid(x), self.weight, self.bias, batch, self.allow_tf32)
-        return y.reshape(num_rows, batch, output_dim).transpose(0, 1)
+        frames = torch.as_tensor(self._rows.source_frames(num_frames), device=x.device)
+        extended = x.transpose(0, 1)[frames].masked_fill_(frames[:, None, None] < 0, 0)
+        return convolve(self._passes, extended, self.weight, self.bias, self.allow_tf32).transpose(0, 1)
 
     def extra_repr(self) -> str:
         return self.model.info()
-
-    def _grid(self, x: Tensor) -> Tensor:
-        """The input with its edges, in rows by time, then image. A subsampled row holds several frames."""
-        batch, num_frames, dim = x.shape
-        row_dim = self._rows.computation.input_dim
-        sources = self._rows.source_frames(num_frames).reshape(-1, 1, row_dim // dim)
-        frames = torch.as_tensor(sources, device=x.device)
-        grid = x[torch.arange(batch, device=x.device)[:, None], frames]
-        if (sources < 0).any():
-            grid.masked_fill_(frames[..., None] < 0, 0)
-        return grid.reshape(-1, row_dim)
 
 
 def _parameter(what: str, values: ArrayLike, shape: tuple[int, ...]) -> nn.Parameter:

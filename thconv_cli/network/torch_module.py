@@ -2,27 +2,34 @@
 
 from ..backends.pytorch.autograd import convolve  # isort: skip (first, since it says how to install torch)
 
+from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import cached_property
+from math import gcd
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..backends.base import Backend, Epilogue
+from ..backends.base import Backend
 from ..backends.pytorch.array_ops import TorchArrayOps
-from ..backends.pytorch.passes import Form, choose_form
+from ..backends.pytorch.passes import choose_form
 from ..errors import ThconvError
+from ..layer.frames import FrameRows
 from ..nnet3.nnet import Nnet
-from ..plan.computation import ConvolutionComputation
 from .graph.nodes import INPUT, OUTPUT, Graph, Node
 from .graph.schedule import Schedule
-from .ops.base import Op
+from .ops.base import Function, Op, Site, Tap
 from .ops.convolution import ConvOp
 from .ops.frame_ops import ScaleOffset
 from .runtime.chunks import ChunkOptions, cut_utterance
 from .runtime.program import Program
 from .runtime.run import Run
+
+# The module that is being called, and its features. The program outlives moves, casts and replicas of it.
+_call: ContextVar[tuple["NetworkModule", Tensor]] = ContextVar("call")
 
 
 class NetworkModule(nn.Module):
@@ -42,9 +49,8 @@ class NetworkModule(nn.Module):
         self.allow_tf32 = allow_tf32
         self._graph = graph
         self._schedule = schedule
-        self._forms: dict[ConvolutionComputation, Form] = {}
         for node in graph.values():
-            for name, array in _arrays(node).items():
+            for name, array in _arrays(node).items() if node.component else ():
                 holder, tensor = self._holder(node.component), torch.tensor(array, dtype=torch.float32)
                 if nnet.components[node.component].parameters:
                     holder.register_parameter(name, nn.Parameter(tensor))
@@ -60,17 +66,24 @@ class NetworkModule(nn.Module):
         if not batch * num_frames:
             return feats.new_zeros(batch, len(range(0, num_frames, self._schedule.step)), self.output_dim)
 
-        # Bound afresh, so that it follows whatever has moved, cast or replaced the tensors since.
-        backend = _TrainingBackend(self._forms, self.allow_tf32, feats.device, feats.dtype)
-        graph = {name: replace(node, op=self._op_on_tensors(node)) for name, node in self._graph.items()}
-        program = Program.bind(graph, self._schedule, backend, self.ivector_dim, None)
-
         # Cutting a column of frame numbers shows which frame stands at each time of the window.
         (chunk,) = cut_utterance(self._schedule, np.arange(num_frames)[:, None], None, ChunkOptions())
-        frames = backend.take(feats.transpose(0, 1), chunk.frames[:, 0], 0)
+        frames = self._program.backend.take(feats.transpose(0, 1), chunk.frames[:, 0], 0)
         ivectors = None if ivector is None else ivector.expand(batch, -1)
-        run = Run(program, chunk.window, chunk.outputs, batch, ivectors, chunk.varying)
-        return run.push(frames).transpose(0, 1)
+        token = _call.set((self, feats))
+        try:
+            run = Run(self._program, chunk.window, chunk.outputs, batch, ivectors, chunk.varying)
+            return run.push(frames).transpose(0, 1)
+        finally:
+            _call.reset(token)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_program"}
+
+    @cached_property
+    def _program(self) -> Program:
+        graph = {name: replace(n, op=_OnTensors(n)) if _arrays(n) else n for name, n in self._graph.items()}
+        return Program.bind(graph, self._schedule, _Tensors(), self.ivector_dim, None)
 
     def _check(self, feats: Tensor, ivector: Tensor | None) -> None:
         if feats.ndim != 3 or feats.shape[2] != self.input_dim:
@@ -86,7 +99,7 @@ class NetworkModule(nn.Module):
             found = "none" if ivector is None else tuple(ivector.shape)
             raise ThconvError(f"the model needs i-vectors of the shape {wanted}, but has {found}")
 
-    def _holder(self, component: str) -> nn.Module:
+    def _holder(self, component: str) -> Any:
         """The submodule at this dotted name, made if need be. `add_module` would refuse `type` or `to`."""
         module: Any = self
         for part in component.split("."):
@@ -95,54 +108,53 @@ class NetworkModule(nn.Module):
             module = module._modules[part]
         return module
 
-    def _op_on_tensors(self, node: Node) -> Op | None:
-        tensors = {name: getattr(self._holder(node.component), name) for name in _arrays(node)}
-        if isinstance(node.op, ConvOp):
-            return replace(node.op, params=tensors["weight"], epilogue=Epilogue(tensors.get("bias")))
-        return ScaleOffset(**tensors) if tensors else node.op
-
 
 def _arrays(node: Node) -> dict[str, np.ndarray]:
     """What a node of the unoptimised graph has from its component, by torch's names."""
-    arrays: dict[str, np.ndarray | None] = {}
-    if isinstance(node.op, ConvOp):
-        arrays = {"weight": node.op.params, "bias": node.op.epilogue.bias}
-    elif isinstance(node.op, ScaleOffset) and node.component:
-        arrays = {"scale": node.op.scale, "offset": node.op.offset}
+    op = node.op
+    arrays = {"weight": op.params, "bias": op.epilogue.bias} if isinstance(op, ConvOp) else {}
+    if isinstance(op, ScaleOffset):
+        arrays = {"scale": op.scale, "offset": op.offset}
     return {name: array for name, array in arrays.items() if array is not None}
 
 
 @dataclass
-class _TrainingBackend(TorchArrayOps, Backend):
-    """Takes tensors as they are, so that gradients reach them."""
+class _OnTensors(Op):
+    """A node's op, on the tensors that its component has when it is called."""
 
-    forms: dict[ConvolutionComputation, Form]
-    allow_tf32: bool
-    device: torch.device
-    dtype: torch.dtype
+    node: Node
+
+    def bind(self, site: Site) -> Function:
+        op, component, arrays = self.node.op, self.node.component, _arrays(self.node)
+
+        def scale_and_offset(times: range, inputs: Sequence[Tap]) -> Tensor:
+            holder = _call.get()[0]._holder(component) if component else None
+            return ScaleOffset(**{k: getattr(holder, k, v) for k, v in arrays.items()}).bind(site)(
+                times, inputs
+            )
+
+        if not isinstance(op, ConvOp):
+            return scale_and_offset
+        step = site.time_step or op.model.time_offsets_modulus or 1
+        passes = choose_form(FrameRows(op.model, frame_subsampling_factor=step).computation)
+
+        def convolution(times: range, inputs: Sequence[Tap]) -> Tensor:
+            module, first = _call.get()[0], times[0] + op.model.all_time_offsets[0]
+            holder, stop = module._holder(component), first + (len(times) + passes.span) * step
+            x = inputs[0].read(range(first, stop, gcd(step, op.model.time_offsets_modulus)))
+            return convolve(passes, x, holder.weight, getattr(holder, "bias", None), module.allow_tf32)
+
+        return convolution
+
+
+class _Tensors(TorchArrayOps, Backend):
+    """Makes tensors like the features of the call, and takes others as they are, so that gradients pass."""
+
+    def zeros(self, shape: tuple[int, ...]) -> Tensor:
+        return _call.get()[1].new_zeros(shape)
 
     def upload(self, array: Any) -> Tensor:
-        return (
-            array if isinstance(array, Tensor) else torch.tensor(array, dtype=self.dtype, device=self.device)
-        )
+        return array if isinstance(array, Tensor) else _call.get()[1].new_tensor(array)
 
-    def prepare(self, computation: ConvolutionComputation, params: Any, epilogue: Any = None) -> Any:
-        if computation not in self.forms:
-            self.forms[computation] = choose_form(computation)
-        return _TrainingKernel(self.forms[computation], params, epilogue.bias, self.allow_tf32)
-
-
-@dataclass
-class _TrainingKernel:
-    """As much of a `Kernel` as the unoptimised graph uses: a bias, but no other epilogue."""
-
-    form: Form
-    params: Tensor
-    bias: Tensor | None
-    allow_tf32: bool
-
-    def forward(self, x: Tensor, num_images: int, *, residual: None) -> Tensor:
-        return convolve(self.form, x, self.params, self.bias, num_images, self.allow_tf32)
-
-    def limit_packed_weights(self, growth: float) -> None:
-        """It packs none."""
+    def prepare(self, *_: Any, **__: Any) -> Any:
+        raise AssertionError("convolutions run on `Passes`")

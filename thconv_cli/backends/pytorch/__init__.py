@@ -1,8 +1,8 @@
 """The torch backend, for a GPU or for torch's CPU device. Importing this package imports torch.
 
-forms      the three passes of a computation, as torch's convolution or as matrix products
+passes     the three passes of a computation, as torch's convolution or as matrix products
 settings   torch's process-wide switches, held for the length of a call
-rows       the row operations
+array_ops  the row operations
 backend    kernels, transfers and faults of memory
 autograd   the same arithmetic with gradients, for the torch modules
 device     finding a GPU, and waiting for one

@@ -23,7 +23,7 @@ class TorchArrayOps(ArrayOps):
         return torch.cat(list(arrays), axis)
 
     def take(self, x: Tensor, indexes: np.ndarray, axis: int) -> Tensor:
-        return x.index_select(axis, torch.from_numpy(indexes).to(self.device, non_blocking=True))
+        return x.index_select(axis, torch.from_numpy(indexes).to(x.device, non_blocking=True))
 
     def dot(self, x: Tensor, y: Tensor) -> Tensor:
         return (x * y).sum(-1)

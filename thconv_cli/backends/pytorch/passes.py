@@ -1,6 +1,6 @@
 """The three passes of a computation in torch's operations. Matrices are laid out as `Kernel` says.
 
-A form holds no weights, so it serves both fixed kernels and parameters that are being trained.
+They take the weights as arguments, so they serve both fixed kernels and parameters that are being trained.
 """
 
 from abc import ABC, abstractmethod
@@ -18,12 +18,12 @@ from ..base import Pass
 from ..stencil import Stencil, find_stencil, tap_table
 
 
-class Form(ABC):
+class Passes(ABC):
     name: str
 
     def __init__(self, computation: ConvolutionComputation) -> None:
         self.computation = computation
-        self._span = computation.num_t_in - computation.num_t_out
+        self.span = computation.num_t_in - computation.num_t_out
         self._filters_in = computation.num_filters_in
         self._filters_out = computation.num_filters_out
 
@@ -45,7 +45,10 @@ class Form(ABC):
         """In the shape of Kaldi's parameter matrix."""
 
 
-def choose_form(computation: ConvolutionComputation) -> Form:
+Form = Passes
+
+
+def choose_form(computation: ConvolutionComputation) -> Passes:
     if all(_is_a_matrix(computation, step) for step in computation.steps):
         return Products(computation)
     if (stencil := find_stencil(computation)) is None:
@@ -67,7 +70,7 @@ def _multiply(patches: Tensor, weights: Tensor, bias: Tensor | None, out: Tensor
     )
 
 
-class Products(Form):
+class Products(Passes):
     """A product for each step and no copy: affine, TDNN and 1x1 layers, which need no cuDNN plan."""
 
     name = "matrix products"
@@ -84,7 +87,7 @@ class Products(Form):
         return y.view(-1, self.computation.output_dim)
 
     def backward_data(self, dy: Tensor, weights: Tensor, num_images: int) -> Tensor:
-        dx = dy.new_zeros(dy.shape[0] + self._span * num_images, self.computation.input_dim)
+        dx = dy.new_zeros(dy.shape[0] + self.span * num_images, self.computation.input_dim)
         by_height = dy.reshape(-1, self._filters_out)
         for columns, patches in self._patches(dx, num_images):
             patches.addmm_(by_height, weights[columns].T)
@@ -96,7 +99,7 @@ class Products(Form):
 
     def _patches(self, x: Tensor, num_images: int) -> Iterator[tuple[slice, Tensor]]:
         """Each step's parameter columns, and what they multiply: a view, if `x` has no gaps."""
-        num_rows = x.shape[0] - self._span * num_images
+        num_rows = x.shape[0] - self.span * num_images
         for step in self._steps:
             columns = self.computation.params_columns(step)
             row, column = step.input_time_shift * num_images, step.height_map[0] * self._filters_in
@@ -128,7 +131,7 @@ def _evenly_spaced(values: list[int]) -> range:
     return range(values[0], values[-1] + 1, values[1] - values[0] if len(values) > 1 else 1)
 
 
-class Conv2d(Form):
+class Conv2d(Passes):
     """A rectangle of offsets. Kaldi's rows and parameters are already channels-last, so both are only viewed.
 
     Rows of N images, interleaved in time, are one tall image whose taps lie N times as far apart. Only
@@ -161,7 +164,7 @@ class Conv2d(Form):
     def backward_data(self, dy: Tensor, weights: Tensor, num_images: int) -> Tensor:
         batch, _ = self._layout(num_images)
         below, above, before, _ = self._margins or (0, 0, 0, 0)
-        num_frames = (dy.shape[0] + self._span * num_images) // batch * self._stride[0] + before
+        num_frames = (dy.shape[0] + self.span * num_images) // batch * self._stride[0] + before
         like_x = dy.new_empty(batch, num_frames, self._rectangle.height_in + below + above, self._filters_in)
         dx = self._backward(dy, like_x.permute(0, 3, 1, 2), weights, num_images, which=0)
         if self._margins:
@@ -207,7 +210,7 @@ def _as_rows(images: Tensor, dim: int) -> Tensor:
     return rows.reshape(-1, dim)
 
 
-class Gather(Form):
+class Gather(Passes):
     """Any computation: one gather and one product for all its steps, in pieces that meet the memory limit.
 
     A cell is the filters of one height of one row. The patches are (output cell, tap, filter).
@@ -224,7 +227,7 @@ class Gather(Form):
         self._last_index: tuple[tuple[int, torch.device], Tensor, Tensor] | None = None
 
     def forward(self, x: Tensor, weights: Tensor, bias: Tensor | None, num_images: int) -> Tensor:
-        num_rows = x.shape[0] - self._span * num_images
+        num_rows = x.shape[0] - self.span * num_images
         x, y = x.contiguous(), x.new_empty(num_rows, self.computation.output_dim)
         for rows, index, holes in self._pieces(num_rows, num_images, x.device):
             sums = y[rows].view(-1, self._filters_out)
@@ -232,7 +235,7 @@ class Gather(Form):
         return y
 
     def backward_data(self, dy: Tensor, weights: Tensor, num_images: int) -> Tensor:
-        dx = dy.new_zeros(dy.shape[0] + self._span * num_images, self.computation.input_dim)
+        dx = dy.new_zeros(dy.shape[0] + self.span * num_images, self.computation.input_dim)
         for rows, index, holes in self._pieces(dy.shape[0], num_images, dy.device):
             cells = (dy[rows].reshape(-1, self._filters_out) @ weights.T).view(-1, self._filters_in)
             dx[rows.start :].view(-1, self._filters_in).index_add_(0, index, self._cleared(cells, holes))
@@ -310,7 +313,7 @@ class Runs(Gather):
     def forward(self, x: Tensor, weights: Tensor, bias: Tensor | None, num_images: int) -> Tensor:
         if 4e-6 * x.shape[0] * self._row_dim > self.computation.max_memory_mb:
             return super().forward(x, weights, bias, num_images)
-        num_rows, height_out = x.shape[0] - self._span * num_images, self.computation.height_out
+        num_rows, height_out = x.shape[0] - self.span * num_images, self.computation.height_out
         padded = pad(x.reshape(-1, self._stencil.height_in * self._filters_in), self._margins).contiguous()
         strides = self._stencil.height_stride * self._filters_in, self._row_dim, 1
         y = x.new_empty(num_rows, height_out, self._filters_out)
