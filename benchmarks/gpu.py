@@ -21,7 +21,6 @@ from suite import CROSS, SUITE, Dense, Layer, relative_error
 import thconv_cli as thconv
 from thconv_cli.backends import get_backend
 from thconv_cli.backends.pytorch.backend import TorchBackend
-from thconv_cli.network.runtime.chunks import ChunkOptions, compute_jobs, utterance_job
 
 ROUNDS = 5
 SECONDS_A_ROUND = 0.03
@@ -127,8 +126,9 @@ def network_rows(
     utterances = [rng.standard_normal((length, network.input_dim), np.float32) for length in lengths]
 
     def batched() -> list[np.ndarray]:
-        jobs = [utterance_job(network.program, feats, ivector, ChunkOptions()) for feats in utterances]
-        return compute_jobs(network.program, jobs)
+        feats = {str(number): x for number, x in enumerate(utterances)}
+        ivectors = None if ivector is None else dict.fromkeys(feats, ivector)
+        return [rows for _, rows in network.compute_all(feats, ivectors=ivectors)]
 
     calls = {
         f"{backend.description}, batched": batched,

@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 # Each public name stands twice: here for type checkers, and in _EXPORTS for the running program.
 if TYPE_CHECKING:
+    from .commands.common.process import keep_freed_arrays as keep_freed_arrays
     from .errors import ThconvError as ThconvError
     from .layer.convolution import Convolution as Convolution
     from .layer.torch_module import TimeHeightConv as TimeHeightConv
@@ -36,8 +37,12 @@ if TYPE_CHECKING:
     from .plan.stages import pad_model_height as pad_model_height
     from .plan.stages import un_pad_model_height as un_pad_model_height
     from .plan.stages import unpad_model_height as unpad_model_height
+    from .tables import open_lookup as open_lookup
+    from .tables import read_table as read_table
+    from .tables import write_table as write_table
 
 _EXPORTS = {
+    "commands.common.process": ["keep_freed_arrays"],
     "errors": ["ThconvError"],
     "layer.convolution": ["Convolution"],
     "layer.torch_module": ["TimeHeightConv"],
@@ -61,6 +66,7 @@ _EXPORTS = {
         "un_pad_model_height",
         "unpad_model_height",
     ],
+    "tables": ["open_lookup", "read_table", "write_table"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULE_OF.keys() - {"TimeHeightConv"})  # so that `import *` and help() need no torch

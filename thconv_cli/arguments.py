@@ -1,6 +1,8 @@
 """Checks on what callers of the Python interface pass in."""
 
+from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,8 +25,16 @@ def as_float32(what: str, values: ArrayLike) -> np.ndarray:
     return as_real(what, values).astype(np.float32, copy=False)
 
 
-def as_count(name: str, value: int) -> int:
+def as_count(name: str, value: int, least: int = 1) -> int:
     """A Python int, since arithmetic on NumPy's integers can overflow."""
-    if not isinstance(value, Integral) or value < 1:
-        raise ThconvError(f"{name} is {value!r}, but must be a whole number above 0")
+    if not isinstance(value, Integral) or value < least:
+        raise ThconvError(f"{name} is {value!r}, but must be a whole number above {least - 1}")
     return int(value)
+
+
+def as_pairs(entries: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    """The (key, value) pairs of a table, a mapping or any other iterable."""
+    for entry in entries.items() if isinstance(entries, Mapping) else entries:
+        if not (isinstance(entry, tuple | list) and len(entry) == 2 and isinstance(entry[0], str)):
+            raise ThconvError(f"expected (key, array) pairs with text for keys, found {entry!r:.40}")
+        yield entry[0], entry[1]

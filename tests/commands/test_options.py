@@ -103,7 +103,7 @@ def test_a_fault_is_one_line_whatever_the_name(thconv, workdir):
 
 def test_only_what_a_command_needs_is_loaded(program, matrix):
     probe = (
-        "import sys; from thconv_cli.commands.main import run; run(sys.argv[1:]);"
+        "import sys; from thconv_cli.commands.main import main; main();"
         "print(sorted({'numpy', 'h5py', 'tqdm', 'torch', 'matplotlib'} & set(sys.modules)))"
     )
     for arguments, loaded in [(["--help"], b"[]"), (["sum", matrix, "out"], b"['numpy']")]:
@@ -116,9 +116,9 @@ def test_only_what_a_command_needs_is_loaded(program, matrix):
 def test_blas_learns_its_thread_count_before_numpy_starts(program, workdir, options, threads):
     Path("c").write_text("--num-threads=2")
     probe = (
-        "import os, sys; from thconv_cli.commands.main import run;"
+        "import os, sys; from thconv_cli.commands.main import main;"
         "sys.addaudithook(lambda event, args: event == 'import' and args[0] == 'numpy'"
-        " and print(os.environ['OPENBLAS_NUM_THREADS'])); run(sys.argv[1:])"
+        " and print(os.environ['OPENBLAS_NUM_THREADS'])); main()"
     )
     command = [sys.executable, "-c", probe, "forward", *options, "--help"]
     output = subprocess.check_output(command, env=os.environ | {"OPENBLAS_NUM_THREADS": "8"})

@@ -22,7 +22,11 @@ def check_layer(rows, engine, params, x, dy, expected):
     rows.check_input(x)
     assert rows.output_shape(len(x)) == dy.shape
     dy_grid = rows.output_to_grid(dy)
-    y, dx, dw = layer.forward(x), layer.input_deriv(dy_grid, x.shape), layer.params_deriv(x, dy_grid)
+    y, dx, dw = (
+        *layer.forward_all([x]),
+        *layer.input_derivs([dy_grid], [x]),
+        *layer.params_derivs([x], [dy_grid]),
+    )
     for got, wanted in zip((y, dx, dw), expected, strict=True):
         assert_close(got, wanted)
 
@@ -54,7 +58,7 @@ def test_blank_rows_take_no_part_even_in_the_bias(request_):
 
     rows = ListedRows(compile_plan(model, inputs, outputs))
     layer = Layer(rows, params, get_backend(), bias)
-    assert_close(layer.forward(x), y)
+    assert_close(layer.forward_all([x])[0], y)
     assert_close(layer.bias_deriv(rows.output_to_grid(dy)), dy[real].reshape(-1, len(bias)).sum(axis=0))
 
 

@@ -10,7 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from thconv_cli import ThconvError, read_network
-from thconv_cli.network.runtime.chunks import ChunkOptions, OnlineIvectors, compute_utterance
+from thconv_cli.network.runtime.chunks import ChunkOptions
+from thconv_cli.network.runtime.ivectors import OnlineIvectors
+from thconv_cli.network.runtime.runner import Runner
 
 from .helpers import assert_close, assert_same_table, save
 from .twin import RandomNetwork
@@ -72,12 +74,13 @@ def test_chunks_match_the_definition(workdir, seed, backend, block_frames):
     expected = case.expected()
     unoptimised = network.bind(network.graph, network.schedule_of(network.graph, case.step))
     for program in (network.program, unoptimised):
-        program = replace(program, block_frames=block_frames)
+        runner = Runner(replace(program, block_frames=block_frames))
+        batch = [runner.checked(case.feats, ivectors)]
         if expected is None:
             with pytest.raises(ThconvError, match="cannot compute its output"):
-                compute_utterance(program, case.feats, ivectors, case.options)
+                runner.compute(batch, case.options)
         else:
-            assert_close(compute_utterance(program, case.feats, ivectors, case.options), expected, 1e-4)
+            assert_close(runner.compute(batch, case.options)[0], expected, 1e-4)
 
 
 @settings(max_examples=120)

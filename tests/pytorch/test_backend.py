@@ -24,10 +24,10 @@ from thconv_cli import (
 )
 from thconv_cli.backends import get_backend
 from thconv_cli.backends.base import Epilogue
-from thconv_cli.layer.batches import BatchedLayer
 from thconv_cli.layer.frames import EDGES, FrameRows
+from thconv_cli.layer.layer import Layer
 from thconv_cli.layer.rows import ListedRows
-from thconv_cli.network.runtime.chunks import OnlineIvectors, compute_jobs, utterance_job
+from thconv_cli.network.runtime.ivectors import OnlineIvectors
 
 torch = pytest.importorskip("torch")
 
@@ -48,7 +48,7 @@ def computation_of(offsets, heights=(6, 6), time_stride=1, num_images=2, num_fra
 
 
 def check_batch(rows, backend, params, xs, dys, expected):
-    layer = BatchedLayer(rows, params, backend)
+    layer = Layer(rows, params, backend)
     dy_grids = [rows.output_to_grid(dy) for dy in dys]
     for y, dx, wanted in zip(layer.forward_all(xs), layer.input_derivs(dy_grids, xs), expected, strict=True):
         assert_close(y, wanted[0])
@@ -62,7 +62,7 @@ def check_batch(rows, backend, params, xs, dys, expected):
 def test_batches_of_listed_rows(torch_engine, request_, max_memory_mb, batch_values):
     model, inputs, outputs, rng = request_
     backend = get_backend(**torch_engine)
-    backend.batch_values = batch_values
+    backend.batching.budget = batch_values
     params = normal(rng, model.param_rows, model.param_cols)
     xs, dys = normal(rng, 2, len(inputs), model.input_dim), normal(rng, 2, len(outputs), model.output_dim)
     expected = [
@@ -78,7 +78,7 @@ def test_batches_of_utterances(torch_engine, rng, edges, subsampling, batch_valu
     model = random_model(rng)
     rows = FrameRows(model, edges, subsampling)
     backend = get_backend(**torch_engine)
-    backend.batch_values = batch_values
+    backend.batching.budget = batch_values
     params = normal(rng, model.param_rows, model.param_cols)
     xs = [normal(rng, n, model.input_dim) for n in rng.integers(1, 25, 3) if rows.output_shape(n)[0]]
     assume(xs)
@@ -168,7 +168,7 @@ def test_a_nan_stays_in_its_utterance(torch_engine, rng):
         f"num-filters-in=2 num-filters-out=2 height-in=3 height-out=3 {SQUARE}"
     )
     rows = FrameRows(model)
-    layer = BatchedLayer(rows, normal(rng, 2, 18), get_backend(**torch_engine))
+    layer = Layer(rows, normal(rng, 2, 18), get_backend(**torch_engine))
     xs = list(normal(rng, 3, 4, 6))
     xs[1][:] = np.nan
     for results in layer.forward_all(xs), layer.input_derivs(xs, xs), layer.params_derivs(xs, xs):
@@ -180,20 +180,17 @@ def test_a_nan_stays_in_its_utterance(torch_engine, rng):
 def test_batches_through_random_networks(torch_engine, workdir, seed, batch_values):
     first = Case.random(seed, workdir)
     cases = [first, replace(first, feats=first.feats[::-2], ivectors=first.ivectors[::-1])]
-    program = read_network("final.raw", first.step, **torch_engine).program
-    program.backend.batch_values = batch_values
+    runner = read_network("final.raw", first.step, **torch_engine).runner
+    runner.program.backend.batching.budget = batch_values
     jobs = [
-        utterance_job(
-            program, c.feats, OnlineIvectors(c.ivectors, PERIOD) if c.online else c.ivector, c.options
-        )
-        for c in cases
+        runner.checked(c.feats, OnlineIvectors(c.ivectors, PERIOD) if c.online else c.ivector) for c in cases
     ]
     expected = [case.expected() for case in cases]
     if any(wanted is None for wanted in expected):
         with pytest.raises(ThconvError, match="cannot compute its output"):
-            compute_jobs(program, jobs)
+            runner.compute(jobs, first.options)
     else:
-        for got, wanted in zip(compute_jobs(program, jobs), expected, strict=True):
+        for got, wanted in zip(runner.compute(jobs, first.options), expected, strict=True):
             helpers.assert_close(got, wanted, 1e-4)
 
 
@@ -219,7 +216,7 @@ def test_lyra_side_by_side(torch_engine, rng, lengths, precision, batch_values):
     ours, twin = (
         Conditioning(weights, precision=precision, **e) for e in (torch_engine, {"backend": "numpy"})
     )
-    ours.backend.batch_values = batch_values
+    ours.backend.batching.budget = batch_values
     utterances = [normal(rng, length, 8) for length in lengths]
     for got, feats in zip(ours.compute_all(utterances), utterances, strict=True):
         helpers.assert_close(got, twin.compute(feats), 1e-5)
@@ -244,8 +241,8 @@ def test_results_are_true_float32_whatever_the_process_prefers(torch_engine, rng
     )
     rows, params = FrameRows(model), normal(rng, 64, model.param_cols)
     x, dy = normal(rng, 2, 128, 512)
-    layer = BatchedLayer(rows, params, get_backend(**torch_engine))
-    results = layer.forward(x), layer.input_deriv(dy, x.shape), layer.params_deriv(x, dy)
+    layer = Layer(rows, params, get_backend(**torch_engine))
+    results = *layer.forward_all([x]), *layer.input_derivs([dy], [x]), *layer.params_derivs([x], [dy])
     for got, wanted in zip(results, definition.on_frames(model, params, x, dy), strict=True):
         assert_close(got, wanted, 5e-5)
 

@@ -10,9 +10,9 @@ from tests.definition import assert_close
 from tests.network.helpers import assert_same_table, entries, save
 from thconv_cli import read_object
 from thconv_cli.backends import get_backend
-from thconv_cli.commands.common.batches import Work, run_in_batches
 from thconv_cli.commands.common.loop import Utterances
 from thconv_cli.formats.tables import read_table
+from thconv_cli.walk import Work
 
 torch = pytest.importorskip("torch")
 
@@ -24,7 +24,7 @@ def set_batch_values(monkeypatch):
     def set_to(first, least=1):
         for device in ("CPU", "GPU"):
             monkeypatch.setattr(f"thconv_cli.backends.pytorch.backend._{device}_BATCH_VALUES", first)
-        monkeypatch.setattr("thconv_cli.backends.base._LEAST_BATCH_VALUES", least)
+        monkeypatch.setattr("thconv_cli.backends.batching._LEAST_BUDGET", least)
 
     return set_to
 
@@ -145,7 +145,7 @@ def test_a_fault_names_its_utterance_and_follows_the_earlier_results(thconv, wor
 
 def test_the_next_batch_is_read_during_this_one_and_no_more(workdir):
     backend = get_backend("torch")
-    backend.batch_values = 2
+    backend.batching.budget = 2
     read, finished, next_is_read = [], [], threading.Event()
 
     def prepare(key, matrix):
@@ -160,8 +160,8 @@ def test_the_next_batch_is_read_during_this_one_and_no_more(workdir):
         return keys
 
     with read_table(save("feats", {f"utt{number}": np.ones((1, 1)) for number in range(9)})) as table:
-        work = Work(backend, prepare, compute, values_a_row=1)
-        run_in_batches(Utterances(), table, work, lambda key, result: finished.append((key, result)))
+        work = Work(backend.batching, prepare, compute, values_a_row=1)
+        Utterances().store(table, work, lambda key, result: finished.append((key, result)))
     assert finished == [(key, key) for key in read] and len(read) == 9
 
 

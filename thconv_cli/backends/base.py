@@ -3,30 +3,20 @@
 A backend knows arithmetic but not time. Padding, edges and chunks are written once, above it.
 """
 
-import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, TypeVar
+from math import inf
+from typing import Literal, TypeAlias
 
 import numpy as np
 
-from ..errors import ThconvError
 from ..plan.computation import ConvolutionComputation
 from .array_ops import Array as Array
 from .array_ops import ArrayOps
+from .batching import Batching
 
 Pass: TypeAlias = Literal["forward", "backward-data", "backward-params"]
-_Result = TypeVar("_Result")
-
-_log = logging.getLogger(__name__)
-
-_LEAST_BATCH_VALUES = 1 << 16  # a quarter of a megabyte: if that does not fit, the batch is not the trouble
-
-
-class OutOfDeviceMemory(ThconvError):
-    """The work might fit if it came in smaller batches."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +33,12 @@ class Epilogue:
     scale: np.ndarray | None = None
     offset: np.ndarray | None = None
     residual_scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class KernelOptions:
+    max_weight_growth: float = inf  # use no method whose weights take more than this times the parameters'
+    forward_only: bool = False  # no other pass will run, so the parameters may go once they are packed
 
 
 class Kernel(ABC):
@@ -74,12 +70,6 @@ class Kernel(ABC):
     def method(self, which: Pass) -> str:
         """How that pass runs, for reports: `direct`, or `winograd F(4x5)`. Packs no weights."""
 
-    def limit_packed_weights(self, growth: float) -> None:  # noqa: B027
-        """Before any pass: use no method whose weights take over `growth` times the parameters' memory."""
-
-    def promise_forward_only(self) -> None:  # noqa: B027
-        """Only `forward` will run, from one thread, so the parameters may go once they are packed."""
-
 
 class Backend(ArrayOps, ABC):
     """Makes kernels and holds arrays. The defaults suit a backend whose arrays are NumPy's."""
@@ -87,11 +77,15 @@ class Backend(ArrayOps, ABC):
     name: str  # as --backend spells it
     description: str  # for the log: "native (avx2, 2 threads)"
     num_threads: int
-    batch_values: int = 0  # the size of matrix to gather utterances into; 0 takes them one at a time
+    batching = Batching()
 
     @abstractmethod
     def prepare(
-        self, computation: ConvolutionComputation, params: np.ndarray, epilogue: Epilogue | None = None
+        self,
+        computation: ConvolutionComputation,
+        params: np.ndarray,
+        epilogue: Epilogue = Epilogue(),
+        options: KernelOptions = KernelOptions(),
     ) -> Kernel:
         """Bind weights, (num_filters_out, taps * num_filters_in), which the caller then leaves unchanged.
 
@@ -112,14 +106,3 @@ class Backend(ArrayOps, ABC):
     def running(self) -> AbstractContextManager[None]:
         """Encloses row operations: the backend's settings hold, and a full device is a ThconvError."""
         return nullcontext()
-
-    def retrying(self, work: Callable[[], _Result], advice: str = "") -> _Result:
-        """Call `work`, which sizes its pieces by `batch_values`, and halve that for good until it fits."""
-        while True:
-            try:
-                return work()
-            except OutOfDeviceMemory as error:
-                if self.batch_values <= _LEAST_BATCH_VALUES:
-                    raise ThconvError(f"{error}; {advice}" if advice else str(error)) from None
-            self.batch_values //= 2
-            _log.info(f"The device ran out of memory; trying batches of {4e-6 * self.batch_values:.3g} MB")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..plan.computation import ConvolutionComputation, ConvolutionStep
-from .base import Backend, Epilogue, Kernel, Pass
+from .base import Backend, Epilogue, Kernel, KernelOptions, Pass
 from .isa import available_isas
 
 _MOST_USEFUL_MB = 16.0  # Larger pieces only leave the cache.
@@ -127,6 +127,10 @@ class NumpyBackend(Backend):
             self.description += ", since the C kernels were not built: reinstall with a C compiler for speed"
 
     def prepare(
-        self, computation: ConvolutionComputation, params: np.ndarray, epilogue: Epilogue | None = None
+        self,
+        computation: ConvolutionComputation,
+        params: np.ndarray,
+        epilogue: Epilogue = Epilogue(),
+        options: KernelOptions = KernelOptions(),
     ) -> Kernel:
-        return NumpyKernel(computation, self.upload(params), epilogue or Epilogue())
+        return NumpyKernel(computation, self.upload(params), epilogue)

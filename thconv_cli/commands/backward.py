@@ -10,7 +10,7 @@ from ..formats.streams import open_outputs
 from ..formats.tables import open_partner, read_table, write_table
 from ..formats.tokens import Writer
 from ..layer.convolution import as_shape
-from .common.batches import Work, run_in_batches
+from ..walk import Work
 from .common.layer_options import check_or_skip, load_layer, load_rows, row_options, values_a_row
 from .common.loop import Utterances
 from .common.options import (
@@ -93,13 +93,13 @@ def main(
             return list(zip_longest(dxs, dws, dbs))
 
         def store(key: str, derivatives: _Derivatives) -> None:
-            dx, *terms = (None if found is None else loop.checked(found) for found in derivatives)
+            dx, *terms = derivatives
             if input_derivs and dx is not None:
                 input_derivs.write(key, dx)
             for (_, total), term in zip(totals, terms, strict=True):
                 if term is not None:
                     total += term
 
-        run_in_batches(loop, inputs, Work(layer.backend, pair, differentiate, values_a_row(rows)), store)
+        loop.store(inputs, Work(layer.backend.batching, pair, differentiate, values_a_row(rows)), store)
         for output, (_, total) in zip(total_files, wanted, strict=True):
             Writer(output, binary).write_array(loop.checked((alpha * total).astype(np.float32)))

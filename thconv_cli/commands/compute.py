@@ -2,21 +2,18 @@
 
 from contextlib import ExitStack
 from dataclasses import fields
-from functools import partial
-from math import ceil
 
 import click
-import numpy as np
 from click.core import ParameterSource
 
 from ..errors import ThconvError, located
 from ..formats.tables import open_lookup
 from ..network.limits import MAX_CONTEXT
 from ..network.network import Network, read_network
-from ..network.runtime.chunks import ChunkOptions, Job, OnlineIvectors, compute_jobs, utterance_job
-from .common.batches import Work, map_in_batches
+from ..network.runtime.chunks import ChunkOptions
+from ..network.runtime.ivectors import IvectorTables
 from .common.logs import log
-from .common.loop import Skip, stream_table
+from .common.loop import map_table, stream_table
 from .common.nnet3_options import ignored_compiler_options, output_node_option
 from .common.options import (
     INPUT,
@@ -94,37 +91,36 @@ def main(
     """
     if streaming:
         _refuse_chunk_options()
-    if online_ivectors and not ivectors and not online_ivector_period:
-        raise ThconvError("--online-ivectors needs --online-ivector-period, the frames a row: often 10")
-    network = read_network(
-        model,
-        frame_subsampling_factor,
-        output_node,
-        use_priors=use_priors,
-        acoustic_scale=acoustic_scale,
-        apply_exp=apply_exp,
-        **options,
-    )
-    _check_ivector_options(network, given=bool(ivectors or online_ivectors))
-    log.info(f"Backend: {network.backend.description}")
-    with located(network.nnet.name):
-        log.debug(f"Left context {network.left_context}, right context {network.right_context}")
+
+    def load() -> Network:
+        network = read_network(
+            model,
+            frame_subsampling_factor,
+            output_node,
+            use_priors=use_priors,
+            acoustic_scale=acoustic_scale,
+            apply_exp=apply_exp,
+            **options,
+        )
+        tables.check_against(network.ivector_dim, network.nnet.name)
+        log.info(f"Backend: {network.backend.description}")
+        with located(network.nnet.name):
+            log.debug(f"Left context {network.left_context}, right context {network.right_context}")
+        return network
 
     with ExitStack() as closer:
-        tables = _IvectorTables(closer, ivectors, utt2spk, online_ivectors, online_ivector_period)
+        tables = IvectorTables(
+            closer.enter_context(open_lookup(ivectors, "vector")) if ivectors else None,
+            closer.enter_context(open_lookup(utt2spk, "token")) if ivectors and utt2spk else None,
+            closer.enter_context(open_lookup(online_ivectors, "matrix")) if online_ivectors else None,
+            online_ivector_period,
+        )
         if streaming:
-            start = network.stream
+            start = load().stream
             stream_table(rspecifier, wspecifier, lambda key: start(tables.vector(key)), strict=strict)
-            return
-        program, chunk_options = network.program, ChunkOptions(**chunking)
-        del network
-        program.shed_weights()
-
-        def cut(key: str, feats: np.ndarray) -> Job:
-            return utterance_job(program, feats, tables.either(key), chunk_options)
-
-        work = Work(program.backend, cut, partial(compute_jobs, program), ceil(program.widest))
-        map_in_batches(rspecifier, wspecifier, work, strict=strict)
+        else:
+            work = load().runner.utterances(tables, ChunkOptions(**chunking))
+            map_table(rspecifier, wspecifier, work, strict=strict)
 
 
 def _refuse_chunk_options() -> None:
@@ -133,46 +129,3 @@ def _refuse_chunk_options() -> None:
         if context.get_parameter_source(name) != ParameterSource.DEFAULT and context.params[name] is not None:
             option = "--" + name.replace("_", "-")
             raise ThconvError(f"--streaming takes each utterance as one chunk, so it cannot use {option}")
-
-
-def _check_ivector_options(network: Network, given: bool) -> None:
-    if network.ivector_dim and not given:
-        raise ThconvError(
-            f"{network.nnet.name} needs i-vectors of dimension {network.ivector_dim}: "
-            "give --ivectors or --online-ivectors"
-        )
-    if given and not network.ivector_dim:
-        raise ThconvError(
-            f"{network.nnet.name} takes no i-vectors: leave out --ivectors and --online-ivectors"
-        )
-
-
-class _IvectorTables:
-    """Finds each utterance's i-vectors. As in Kaldi, --ivectors wins if both kinds are given."""
-
-    def __init__(
-        self, closer: ExitStack, vectors: str | None, utt2spk: str | None, online: str | None, period: int
-    ) -> None:
-        self._vectors = closer.enter_context(open_lookup(vectors, "vector")) if vectors else None
-        self._speakers = closer.enter_context(open_lookup(utt2spk, "token")) if vectors and utt2spk else None
-        self._online = closer.enter_context(open_lookup(online, "matrix")) if online else None
-        self._period = period
-        self._utt2spk_name = utt2spk
-
-    def vector(self, key: str) -> np.ndarray | None:
-        if self._vectors is None:
-            return None
-        owner = key if self._speakers is None else self._speakers.get(key)
-        if owner is None:
-            raise ThconvError(f"--utt2spk={self._utt2spk_name} gives no speaker for it")
-        if (ivector := self._vectors.get(owner)) is None:
-            raise Skip(f"--ivectors has no i-vector for {owner}")
-        return ivector
-
-    def either(self, key: str) -> np.ndarray | OnlineIvectors | None:
-        ivector = self.vector(key)
-        if self._online is None:
-            return ivector
-        if (rows := self._online.get(key)) is None:
-            raise Skip("--online-ivectors has no i-vectors for it")
-        return OnlineIvectors(rows, self._period) if ivector is None else ivector

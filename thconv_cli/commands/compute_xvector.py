@@ -1,18 +1,12 @@
 """thconv compute-xvector"""
 
-from functools import partial
-from math import ceil
-
 import click
-import numpy as np
 
-from ..errors import ThconvError
 from ..network.limits import MAX_CONTEXT
 from ..network.network import read_network
-from ..network.runtime.chunks import Job, compute_jobs, xvector_job
-from .common.batches import Work, map_in_batches
+from ..network.runtime.chunks import XvectorOptions
 from .common.logs import log
-from .common.loop import Skip
+from .common.loop import map_table
 from .common.nnet3_options import ignored, ignored_compiler_options, output_node_option
 from .common.options import (
     BOOL,
@@ -79,24 +73,7 @@ def main(
     """
     if chunk_size == 0:
         raise click.BadParameter("it must be positive, or -1", param_hint="--chunk-size")
-    if not pad_input and 0 < chunk_size < min_chunk_size:
-        raise ThconvError(
-            f"--pad-input=false would drop every chunk: --chunk-size={chunk_size} is below "
-            f"--min-chunk-size={min_chunk_size}"
-        )
-    network = read_network(model, output_node=output_node, **options)
-    if network.ivector_dim:
-        raise ThconvError(f"{network.nnet.name} needs i-vectors, which only `thconv compute` takes")
-    log.info(f"Backend: {network.backend.description}")
-    program = network.bind(network.optimised, network.schedule_of(network.optimised, step=0))
-    del network
-    program.shed_weights()
-
-    def cut(key: str, feats: np.ndarray) -> Job:
-        size = len(feats) if chunk_size == -1 else chunk_size
-        if (job := xvector_job(program, feats, size, min_chunk_size, pad_input)) is None:
-            raise Skip(f"its {len(feats)} frames are fewer than --min-chunk-size={min_chunk_size}")
-        return job
-
-    work = Work(program.backend, cut, partial(compute_jobs, program), ceil(program.widest))
-    map_in_batches(rspecifier, wspecifier, work, strict=strict)
+    cutting = XvectorOptions(chunk_size, min_chunk_size, pad_input)
+    runner = read_network(model, output_node=output_node, **options).xvector_runner
+    log.info(f"Backend: {runner.program.backend.description}")
+    map_table(rspecifier, wspecifier, runner.xvectors(cutting), strict=strict)

@@ -6,9 +6,9 @@ from ..lyra.architecture import DEFAULT_PREFIX, LAYERS, SILENCE_VALUE, VECTORS_P
 from ..lyra.conditioning import Conditioning
 from ..lyra.files import stored_exponent_bits
 from ..lyra.number_formats import exponent_bits_by_layer
-from .common.batches import Work, map_in_batches
+from ..walk import Work
 from .common.logs import log
-from .common.loop import stream_table
+from .common.loop import map_table, stream_table
 from .common.lyra_options import exponent_bits_option, precision_option
 from .common.options import (
     INPUT,
@@ -69,8 +69,8 @@ def main(
         stream_table(rspecifier, wspecifier, lambda key: stack.stream(), strict=strict)
     else:
         values_a_frame = VECTORS_PER_FRAME * stack.output_dim
-        work = Work(stack.backend, lambda key, feats: feats, stack.compute_all, values_a_frame)
-        map_in_batches(rspecifier, wspecifier, work, strict=strict)
+        work = Work(stack.backend.batching, lambda key, feats: feats, stack.compute_all, values_a_frame)
+        map_table(rspecifier, wspecifier, work, strict=strict)
 
 
 def _warn_of_other_bits(model_dir: str, prefix: str, exponent_bits: list[int] | None) -> None:

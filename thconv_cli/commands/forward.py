@@ -3,8 +3,9 @@
 import click
 import numpy as np
 
-from .common.batches import Work, map_in_batches
+from ..walk import Work
 from .common.layer_options import check_or_skip, load_layer, load_rows, row_options, values_a_row
+from .common.loop import map_table
 from .common.options import INPUT, OUTPUT, ComputeOptions, command, compute_options, strict_option
 
 
@@ -46,5 +47,5 @@ def main(
         check_or_skip(rows, x)
         return x
 
-    work = Work(layer.backend, checked, layer.forward_all, values_a_row(rows))
-    map_in_batches(rspecifier, wspecifier, work, strict=strict)
+    work = Work(layer.backend.batching, checked, layer.forward_all, values_a_row(rows))
+    map_table(rspecifier, wspecifier, work, strict=strict)

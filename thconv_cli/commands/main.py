@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import NoReturn
 
@@ -15,9 +15,9 @@ from .. import __version__
 from ..errors import ThconvError
 from ..formats.claims import exclusive_files
 from ..formats.text import did_you_mean
-from .common.config_files import normalize, read_settings, set_blas_threads
+from .common.config_files import normalize, read_settings
 from .common.logs import log, logging_as
-from .common.process import unwinding_on_signals
+from .common.process import tune_process, unwinding_on_signals
 
 # The module of `copy-feats` is copy_feats.py, and its command is that module's `main`.
 COMMANDS = {
@@ -33,6 +33,7 @@ COMMANDS = {
     "copy-feats": "Copy a table between ark, scp, text and HDF5.",
     "split-scp": "Cut an scp into parts of equal frame count, for parallel jobs.",
     "sum": "Add matrices, vectors or tables, with weights.",
+    "descend": "Take a step of gradient descent, for train_layer.sh.",
     "compare": "Check a table against a reference.",
 }
 _OBJECTS_BEFORE_COLLECTING = 50_000  # more than importing NumPy makes, which has no garbage to find
@@ -57,7 +58,7 @@ class _Commands(click.Group):
             if name not in COMMANDS:
                 raise click.UsageError(f"there is no command '{name}'{did_you_mean(name, COMMANDS)}", ctx)
             settings = ctx.meta["settings"] = read_settings(rest)
-            set_blas_threads([setting.argument for setting in settings] + rest)
+            ctx.obj([setting.argument for setting in settings] + rest)
         return name, self.get_command(ctx, name), rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -92,13 +93,16 @@ def _thconv() -> None:
     """Kaldi's time-height convolution, nnet3 models and Lyra's conditioning stack."""
 
 
-def run(args: Sequence[str]) -> int:
-    """Run `thconv ARGS` in this process, and return its exit status."""
+def run(args: Sequence[str], before_import: Callable[[list[str]], None] = lambda options: None) -> int:
+    """Run `thconv ARGS` in this process, and return its exit status.
+
+    `before_import` gets the command's options, those of --config files included, before its module loads.
+    """
     name = normalize(args[0]) if args and normalize(args[0]) in COMMANDS else ""
     with logging_as(f"thconv {name}".strip()), exclusive_files(), warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, on inf and NaN: see --strict
         try:
-            status = _dispatch(list(args))
+            status = _dispatch(list(args), before_import)
             if sys.stdout:
                 sys.stdout.flush()
             return status
@@ -115,9 +119,9 @@ def run(args: Sequence[str]) -> int:
         return _FAULT_STATUS.get(name, 1)
 
 
-def _dispatch(args: list[str]) -> int:
+def _dispatch(args: list[str], before_import: Callable[[list[str]], None]) -> int:
     try:
-        with _thconv.make_context("thconv", args.copy()) as ctx:
+        with _thconv.make_context("thconv", args.copy(), obj=before_import) as ctx:
             if not args:
                 click.echo(ctx.get_help(), err=True)
             return _thconv.invoke(ctx) or 0
@@ -133,7 +137,7 @@ def main() -> NoReturn:
         _thconv.main(prog_name="thconv")
     gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
     with unwinding_on_signals():
-        status = run(sys.argv[1:])
+        status = run(sys.argv[1:], tune_process)
         if status:
             _drop_unwritten_output()
     gc.freeze()  # or the interpreter searches every module for cycles as it exits

@@ -16,8 +16,9 @@ from ..errors import ThconvError
 from ..formats.streams import open_output
 from ..formats.tables import Lookup, open_lookup, read_table
 from ..formats.tables.script import ScriptLine, ScriptLoader, read_script
+from ..walk import Skip
 from .common.logs import log
-from .common.loop import Skip, Utterances
+from .common.loop import Utterances
 from .common.options import INPUT, command, flag
 
 
@@ -83,7 +84,7 @@ def _survey(loop: Utterances, scp: str, paired: str | None, utt2spk: str | None)
             targets, arrays = [lines[key].target], [feats]
             if paired:
                 if (line := _partner(key, paired_lines, speakers)) is None:
-                    raise Skip(f"{paired} has no entry for it{' or its speaker' if speakers else ''}")
+                    raise Skip(f"{paired} has no entry for it{' or its speaker' if utt2spk else ''}")
                 targets.append(line.target)
                 arrays.append(np.asarray(loader.load(line)))
             utterances.append(_Utterance(key, len(feats), targets, _digest(key, arrays)))

@@ -1,14 +1,12 @@
 """Rows as the frames of one utterance of any length, and what lies beyond its edges."""
 
 from itertools import pairwise
-from math import gcd
 
 import numpy as np
 
 from ..errors import ThconvError
 from ..formats.limits import MAX_ELEMENTS, check_limit
-from ..plan.compile import run_stages
-from ..plan.io import ConvolutionComputationIo
+from ..plan.frames import compile_for_frames
 from ..plan.limits import DEFAULT_MAX_MEMORY_MB
 from ..plan.model import ConvolutionModel
 from .rows import GridRows
@@ -39,7 +37,8 @@ class FrameRows(GridRows):
             raise ThconvError(f"edges is {edges!r}, but must be one of {', '.join(EDGES)}")
         if frame_subsampling_factor < 1:
             raise ThconvError(f"frame-subsampling-factor is {frame_subsampling_factor}, but must be positive")
-        stages = run_stages(model, _typical_io(model, frame_subsampling_factor), max_memory_mb)
+        num_outputs = -(-_TYPICAL_FRAMES // frame_subsampling_factor)
+        stages = compile_for_frames(model, frame_subsampling_factor, num_outputs, 1, max_memory_mb)
         super().__init__(stages.computation)
         self._model = model
         self._io = stages.io
@@ -115,14 +114,6 @@ class FrameRows(GridRows):
         borders = (-self._repeated[0], 0, num_frames, num_frames + self._repeated[1])
         rows_before = [len(range(times.start, min(t, times.stop), times.step)) for t in borders]
         return [slice(*ends) for ends in pairwise([0, *rows_before, len(times)])]
-
-
-def _typical_io(model: ConvolutionModel, subsampling: int) -> ConvolutionComputationIo:
-    """A grid with only the input frames that matter: offsets -3,0,3 at factor 3 read every third."""
-    num_outputs = -(-_TYPICAL_FRAMES // subsampling)
-    first, last = model.all_time_offsets[0], model.all_time_offsets[-1] + (num_outputs - 1) * subsampling
-    step = gcd(subsampling, model.time_offsets_modulus)
-    return ConvolutionComputationIo(1, first, step, (last - first) // step + 1, 0, subsampling, num_outputs)
 
 
 def _as_slice(times: range) -> slice:

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterable
+from importlib import import_module
 from numbers import Integral
 from typing import Any, Self
 
@@ -10,16 +11,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arguments import as_count, as_float32, as_real
-from ..backends import Backend, get_backend
-from ..backends.native import NativeBackend
+from ..backends import get_backend
 from ..errors import ThconvError
 from .architecture import DEFAULT_PREFIX, LAYERS, SILENCE_VALUE, VECTORS_PER_FRAME
 from .engine import Engine
 from .files import Folder
 from .number_formats import ExponentBitsLike
-from .numpy_engine import NumpyEngine
 from .stack import Stack, build_stack
 from .weights import ConditioningWeights
+
+# By backend. Each is imported only when it is chosen, since the first needs the C extension.
+_ENGINES = {
+    "native": (".native_engine", "NativeEngine"),
+    "torch": (".dense_engine", "DenseEngine"),
+    "numpy": (".numpy_engine", "NumpyEngine"),
+}
 
 
 class ConditioningStream:
@@ -91,9 +97,9 @@ class Conditioning:
         self.precision = precision
         cpu_only = "fixed16" if precision == "fixed16" else ""
         self.backend = get_backend(backend, algorithm, use_gpu, num_threads, allow_tf32, cpu_only=cpu_only)
-        self._engine = _make_engine(
-            build_stack(weights, precision, exponent_bits, silence_value), self.backend
-        )
+        stack = build_stack(weights, precision, exponent_bits, silence_value)
+        module, engine = _ENGINES[self.backend.name]
+        self._engine: Engine = getattr(import_module(module, __package__), engine)(stack, self.backend)
         self.reset()
 
     @classmethod
@@ -186,15 +192,3 @@ def _as_features(stack: Stack, frames: ArrayLike, may_be_one_frame: bool = False
     if stack.precision == "fixed16" and math.isnan(feats.item(feats.argmax())):  # the quickest search
         raise ThconvError("the features hold a NaN, which fixed16 cannot represent")
     return np.ascontiguousarray(feats) if feats.flags.aligned else feats.copy()
-
-
-def _make_engine(stack: Stack, backend: Backend) -> Engine:
-    if isinstance(backend, NativeBackend):
-        from .native_engine import NativeEngine  # needs the C extension
-
-        return NativeEngine(stack, backend.isa, backend.num_threads)
-    if backend.name == "torch":
-        from .dense_engine import DenseEngine
-
-        return DenseEngine(stack, backend)
-    return NumpyEngine(stack)

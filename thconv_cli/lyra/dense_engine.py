@@ -6,8 +6,8 @@ from time import perf_counter
 import numpy as np
 
 from ..backends.base import Array, Backend, Epilogue, Kernel
-from ..plan.compile import compile_grid
-from ..plan.io import ConvolutionComputationIo
+from ..backends.batching import Batching
+from ..plan.frames import compile_for_frames
 from ..plan.model import ConvolutionModel
 from .architecture import VECTORS_PER_FRAME
 from .engine import Engine, warm_history
@@ -29,27 +29,34 @@ class DenseEngine(Engine):
         ]
 
     def push(self, state: list[Array], feats: np.ndarray, seconds: np.ndarray | None = None) -> np.ndarray:
-        (output,), state[:] = self._backend.retrying(lambda: self._run(state, [feats], seconds))
+        (output,), state[:] = self._backend.batching.until_it_fits(
+            lambda trial: self._run(trial, state, [feats], seconds)
+        )
         return output
 
     def compute_all(self, utterances: Sequence[np.ndarray]) -> list[np.ndarray]:
         order = sorted(range(len(utterances)), key=lambda number: -len(utterances[number]))
         longest_first = [utterances[number] for number in order]
-        outputs, _ = self._backend.retrying(lambda: self._run(self.start(len(order)), longest_first))
+        outputs, _ = self._backend.batching.until_it_fits(
+            lambda trial: self._run(trial, self.start(len(order)), longest_first)
+        )
         return [outputs[place] for place in np.argsort(order)]
 
     def _run(
-        self, state: list[Array], utterances: list[np.ndarray], seconds: np.ndarray | None = None
+        self,
+        batching: Batching,
+        state: list[Array],
+        utterances: list[np.ndarray],
+        seconds: np.ndarray | None = None,
     ) -> tuple[list[np.ndarray], list[Array]]:
         """The outputs and a new state. The utterances, longest first, leave the batch as they end.
 
         The stack is causal, so the zeros that fill up an utterance's last block change none of its rows.
         """
         outputs = [np.empty((VECTORS_PER_FRAME * len(x), self._output_dim), np.float32) for x in utterances]
-        frames_at_once = self._backend.batch_values // (VECTORS_PER_FRAME * self._output_dim)
         first = 0
         while going := [feats[first:] for feats in utterances if len(feats) > first]:
-            count = min(len(going[0]), max(1, frames_at_once // len(going)))
+            count = min(len(going[0]), batching.how_many(len(going) * VECTORS_PER_FRAME * self._output_dim))
             block = np.zeros((count, len(going), going[0].shape[1]), np.float32)
             for image, feats in enumerate(going):
                 block[: len(feats), image] = feats[:count]
@@ -88,13 +95,5 @@ def _kernel(layer: Layer, backend: Backend) -> Kernel:
     spec = layer.spec
     times = range(-spec.history, 1, spec.dilation)
     model = ConvolutionModel(layer.input_dim, len(layer.weights), 1, 1, 1, [(t, 0) for t in times], times)
-    io = ConvolutionComputationIo(
-        num_images=1,
-        start_t_in=-spec.history,
-        t_step_in=1,
-        num_t_in=spec.history + 2,
-        start_t_out=0,
-        t_step_out=1,
-        num_t_out=2,
-    )
-    return backend.prepare(compile_grid(model, io), layer.weights, Epilogue(layer.bias, spec.relu))
+    computation = compile_for_frames(model, step=1, num_outputs=2).computation
+    return backend.prepare(computation, layer.weights, Epilogue(layer.bias, spec.relu))

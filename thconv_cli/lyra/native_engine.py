@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backends import _kernels
+from ..backends.native import NativeBackend
 from .architecture import BLOCK, VECTORS_PER_FRAME
 from .engine import Engine, warm_history
 from .stack import Arithmetic, Layer, Stack
@@ -42,30 +43,31 @@ class _Scratch(threading.local):
 
 
 class NativeEngine(Engine):
-    def __init__(self, stack: Stack, isa: str, num_threads: int) -> None:
+    def __init__(self, stack: Stack, backend: NativeBackend) -> None:
         self.stack = stack
-        self._isa = isa
-        self._num_threads = num_threads
+        self._backend = backend
         *inner, last = stack.layers
         layers = (*map(pack_layer, inner), pack_layer(last, stack.output_scale))
         self._packed, scratch_size = _kernels.lyra_stack(
             inner[0].input_dim, stack.precision == "fixed16", stack.input_scale, layers
         )
-        self._scratch = _Scratch(num_threads * scratch_size)
+        self._scratch = _Scratch(backend.num_threads * scratch_size)
         self._warm = np.concatenate([_pad_to_quads(frames, 1).ravel() for frames in warm_history(stack)])
         self._output_dim = last.output_dim
         self._padded_dim = layers[-1].output_quads * BLOCK
 
     def __reduce__(self) -> tuple:
         """A copy, such as one sent to another process, packs the weights again."""
-        return NativeEngine, (self.stack, self._isa, self._num_threads)
+        return NativeEngine, (self.stack, self._backend)
 
     def start(self) -> np.ndarray:
         return self._warm.copy()
 
     def push(self, state: np.ndarray, feats: np.ndarray, seconds: np.ndarray | None = None) -> np.ndarray:
         output = np.empty((len(feats) * VECTORS_PER_FRAME, self._padded_dim), np.float32)
-        _kernels.lyra_push(self._isa, self._packed, feats, output, state, self._scratch.floats, seconds)
+        _kernels.lyra_push(
+            self._backend.isa, self._packed, feats, output, state, self._scratch.floats, seconds
+        )
         return output if self._padded_dim == self._output_dim else output[:, : self._output_dim].copy()
 
 

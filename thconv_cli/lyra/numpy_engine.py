@@ -4,6 +4,7 @@ from time import perf_counter
 
 import numpy as np
 
+from ..backends.base import Backend
 from .architecture import VECTORS_PER_FRAME
 from .engine import Engine, warm_history
 from .number_formats import round_away, to_fixed16
@@ -13,7 +14,7 @@ FRAMES_AT_ONCE = 64  # bounds the temporaries, which for Lyra's model are about 
 
 
 class NumpyEngine(Engine):
-    def __init__(self, stack: Stack) -> None:
+    def __init__(self, stack: Stack, backend: Backend) -> None:
         self.stack = stack
         self._fixed = stack.precision == "fixed16"
         # float64 holds any sum of int16 products exactly, and unlike int64 has a fast matrix product.

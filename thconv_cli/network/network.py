@@ -1,13 +1,14 @@
 """A model, ready to run."""
 
 import logging
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arguments import as_count, as_float32
+from ..arguments import as_count, as_float32, as_pairs
 from ..backends import get_backend
 from ..backends.base import Backend
 from ..errors import ThconvError, located
@@ -15,6 +16,7 @@ from ..formats.limits import check_limit
 from ..formats.names import Filename
 from ..formats.tokens import open_reader
 from ..nnet3.nnet import Nnet
+from ..walk import Entries, Walk
 from .graph.lower import followed_by, lower, modulus
 from .graph.meanings import lacks_statistics
 from .graph.nodes import INPUT, IVECTOR, OUTPUT, Graph
@@ -22,8 +24,10 @@ from .graph.optimise import optimise
 from .graph.schedule import Schedule
 from .limits import MAX_CONTEXT
 from .ops.frame_ops import Activation, ScaleOffset
-from .runtime.chunks import ChunkOptions, compute_utterance
+from .runtime.chunks import ChunkOptions, XvectorOptions
+from .runtime.ivectors import IvectorTables
 from .runtime.program import Program
+from .runtime.runner import Runner
 from .runtime.stream import Stream
 
 if TYPE_CHECKING:
@@ -98,7 +102,7 @@ class Network:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, such as one sent to another process, binds kernels of its own."""
-        return {name: value for name, value in vars(self).items() if not isinstance(value, Program)}
+        return {name: value for name, value in vars(self).items() if not isinstance(value, Program | Runner)}
 
     @property
     def left_context(self) -> int:
@@ -118,6 +122,15 @@ class Network:
         """`optimised`, on kernels tuned for long inputs."""
         return self.bind(self.optimised, self.schedule)
 
+    @cached_property
+    def runner(self) -> Runner:
+        return Runner(self.program, self.nnet.name)
+
+    @cached_property
+    def xvector_runner(self) -> Runner:
+        """Its output is at t = 0 alone."""
+        return Runner(self.bind(self.optimised, self.schedule_of(self.optimised, step=0)), self.nnet.name)
+
     def schedule_of(self, graph: Graph, step: int) -> Schedule:
         with located(self.nnet.name):
             return Schedule(graph, step, modulus(self.nnet, self.output_node))
@@ -130,7 +143,39 @@ class Network:
         feats = as_float32("the features", feats)
         if feats.shape[:1] == (0,):
             return np.zeros((0, self.output_dim), np.float32)
-        return compute_utterance(self.program, feats, _as_ivector(ivector), ChunkOptions())
+        return self.runner.compute([self.runner.checked(feats, _as_ivector(ivector))], ChunkOptions())[0]
+
+    def compute_all(
+        self,
+        feats: Entries,
+        *,
+        ivectors: Entries | None = None,
+        utt2spk: Mapping[str, str] | None = None,
+        online_ivectors: Entries | None = None,
+        online_ivector_period: int = 0,
+        frames_per_chunk: int | None = 50,
+        strict: bool = False,
+        **extra_context: int,
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        """What `thconv compute` writes with these options, lazily, for (key, matrix) pairs or a mapping."""
+        tables = IvectorTables(
+            _as_mapping(ivectors), _as_mapping(utt2spk), _as_mapping(online_ivectors), online_ivector_period
+        )
+        work = self.runner.utterances(tables, ChunkOptions(frames_per_chunk, **extra_context))
+        return Walk(strict).results(feats, work)
+
+    def xvectors(
+        self,
+        feats: Entries,
+        *,
+        chunk_size: int = -1,
+        min_chunk_size: int = 100,
+        pad_input: bool = True,
+        strict: bool = False,
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        """What `thconv compute-xvector` writes, likewise."""
+        work = self.xvector_runner.xvectors(XvectorOptions(chunk_size, min_chunk_size, pad_input))
+        return Walk(strict).results(feats, work)
 
     def stream(self, ivector: ArrayLike | None = None) -> Stream:
         """Start an utterance that will arrive in pieces."""
@@ -148,7 +193,9 @@ class Network:
         return self.bind(self.optimised, self.schedule, _TYPICAL_SMALL_PUSH)
 
     def _program_for_push(self, num_frames: int) -> Program:
-        is_small = num_frames <= _SMALL_PUSH_FRAMES and not self.backend.batch_values  # a GPU holds one copy
+        is_small = (
+            num_frames <= _SMALL_PUSH_FRAMES and not self.backend.batching.budget
+        )  # a GPU holds one copy
         return self._small_program if is_small else self.program
 
     def _add_scoring(self, use_priors: bool, acoustic_scale: float, apply_exp: bool) -> None:
@@ -182,3 +229,7 @@ class Network:
 
 def _as_ivector(ivector: ArrayLike | None) -> np.ndarray | None:
     return None if ivector is None else as_float32("the i-vector", ivector)
+
+
+def _as_mapping(table: Iterable[Any] | None) -> Mapping[str, Any] | None:
+    return table if table is None or isinstance(table, Mapping) else dict(as_pairs(table))

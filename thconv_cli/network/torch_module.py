@@ -66,9 +66,8 @@ class NetworkModule(nn.Module):
         if not batch * num_frames:
             return feats.new_zeros(batch, len(range(0, num_frames, self._schedule.step)), self.output_dim)
 
-        # Cutting a column of frame numbers shows which frame stands at each time of the window.
-        (chunk,) = cut_utterance(self._schedule, np.arange(num_frames)[:, None], None, ChunkOptions())
-        frames = self._program.backend.take(feats.transpose(0, 1), chunk.frames[:, 0], 0)
+        (chunk,) = cut_utterance(self._schedule, num_frames, None, ChunkOptions())
+        frames = self._program.backend.take(feats.transpose(0, 1), chunk.sources, 0)
         ivectors = None if ivector is None else ivector.expand(batch, -1)
         token = _call.set((self, feats))
         try:

@@ -11,11 +11,11 @@ from ..backends.base import Array
 from ..lyra.conditioning import Conditioning
 from ..network.graph.nodes import OUTPUT, Graph
 from ..network.ops.base import Function, Tap
-from ..network.runtime.chunks import ChunkOptions, compute_jobs, compute_utterance, xvector_job
+from ..network.runtime.chunks import ChunkOptions, XvectorOptions
 from ..network.runtime.program import Program
+from ..network.runtime.runner import Runner
 
 _LYRA_FRAMES_A_PUSH = 256  # the released model's output is 96 kB a frame
-_FEWEST_XVECTOR_FRAMES = 100  # the default of compute-xvector's --min-chunk-size
 
 
 @dataclass(frozen=True)
@@ -91,26 +91,25 @@ class NetworkProfiler(Profiler):
         costs = {name: node.op.multiply_adds for name, node in graph.items() if node.op and name != OUTPUT}
         super().__init__(list(costs))
         timed = {name: self._timed(name, program.functions[name], cost) for name, cost in costs.items()}
-        self._program = replace(program, functions=program.functions | timed)
+        self._runner = Runner(replace(program, functions=program.functions | timed))
         self._ivector = np.zeros(program.ivector_dim, np.float32) if program.ivector_dim else None
 
     def _timed(self, name: str, function: Function, cost_of_a_frame: int) -> Function:
         def timed(times: range, taps: Sequence[Tap]) -> Array:
             began = perf_counter()
             values = function(times, taps)
-            self._program.backend.synchronize()
+            self._runner.program.backend.synchronize()
             self._record(name, perf_counter() - began, cost_of_a_frame * len(times) * values.shape[1])
             return values
 
         return timed
 
     def _run(self, feats: np.ndarray) -> None:
-        schedule = self._program.schedule
-        if schedule.step:
-            compute_utterance(self._program, feats, self._ivector, ChunkOptions())
+        if self._runner.program.schedule.step:
+            self._runner.compute([self._runner.checked(feats, self._ivector)], ChunkOptions())
         else:
-            job = xvector_job(self._program, feats, len(feats), _FEWEST_XVECTOR_FRAMES, pad_input=True)
-            compute_jobs(self._program, [job] if job else [])
+            work = self._runner.xvectors(XvectorOptions())
+            work.compute([work.prepare("", feats)])
 
 
 class StackProfiler(Profiler):

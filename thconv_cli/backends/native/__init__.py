@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...plan.computation import ConvolutionComputation
-from ..base import Backend, Epilogue, Kernel
+from ..base import Backend, Epilogue, Kernel, KernelOptions
 from ..isa import choose_isa
 
 
@@ -17,14 +17,19 @@ class NativeBackend(Backend):
         self.description = f"native ({self.isa}, {num_threads} thread{'s' if num_threads > 1 else ''})"
 
     def prepare(
-        self, computation: ConvolutionComputation, params: np.ndarray, epilogue: Epilogue | None = None
+        self,
+        computation: ConvolutionComputation,
+        params: np.ndarray,
+        epilogue: Epilogue = Epilogue(),
+        options: KernelOptions = KernelOptions(),
     ) -> Kernel:
         from .kernel import NativeKernel  # needs the extension, which choose_isa has found by now
 
         return NativeKernel(
             computation,
             self.upload(params),
-            epilogue or Epilogue(),
+            epilogue,
+            options,
             self.algorithm,
             self.isa,
             self.num_threads,

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...plan.computation import ConvolutionComputation
 from .. import _kernels
-from ..base import Epilogue, Kernel, Pass
+from ..base import Epilogue, Kernel, KernelOptions, Pass
 from .choice import Request, choose_form
 from .memory import aligned_empty, run_with_workspace
 from .tables import Form
@@ -28,14 +28,14 @@ class NativeKernel(Kernel):
         computation: ConvolutionComputation,
         params: np.ndarray,
         epilogue: Epilogue,
+        options: KernelOptions,
         algorithm: str,
         isa: str,
         num_threads: int,
     ) -> None:
         self._computation = computation
-        self._params = params
-        self._forward_only = False
-        self._max_growth = np.inf
+        self._params: np.ndarray | None = params
+        self._options = options
         self._algorithm = algorithm
         self._span = computation.num_t_in - computation.num_t_out
         self._panel_width = _kernels.panel_width(isa)
@@ -77,7 +77,7 @@ class NativeKernel(Kernel):
         alpha: float = 1.0,
         add_to: np.ndarray | None = None,
     ) -> np.ndarray:
-        dw = _new_matrix(*self._params.shape) if add_to is None else add_to
+        dw = _new_matrix(*self._computation.params_shape) if add_to is None else add_to
         form = self._gradient_form = self._gradient_form or self._choose("backward-params")
         arguments = form.tables, form.mix, x, dy, num_images * form.dilation, alpha, dw, add_to is not None
         run_with_workspace(_kernels.gradient, self._budget, *arguments)
@@ -86,27 +86,25 @@ class NativeKernel(Kernel):
     def method(self, which: Pass) -> str:
         return self._choose(which).name
 
-    def limit_packed_weights(self, growth: float) -> None:
-        self._max_growth = growth
-
-    def promise_forward_only(self) -> None:
-        self._forward_only = True
-
     def _choose(self, which: Pass) -> Form:
         computation, lanes = self._computation, self._panel_width // 2
-        request = Request(computation, which, lanes, computation.max_memory_mb, self._max_growth)
+        request = Request(
+            computation, which, lanes, computation.max_memory_mb, self._options.max_weight_growth
+        )
         return choose_form(request, self._algorithm)
 
     def _pack(self, which: Pass) -> _Packed:
         """Under no lock, which a forked child could inherit. Two threads at worst both pack."""
+        if (params := self._params) is None:
+            return self._packed[which]
         form, transposed = self._choose(which), which == "backward-data"
         filters = self._computation.num_filters_in, self._computation.num_filters_out
         read, written = filters[::-1] if transposed else filters
         weights = aligned_empty(form.points * read * self._whole_panels(written))
-        run_with_workspace(_kernels.pack, self._budget, self._params, form.mix, transposed, weights)
-        if self._forward_only:
-            del self._params
+        run_with_workspace(_kernels.pack, self._budget, params, form.mix, transposed, weights)
         self._packed[which] = _Packed(form, (read, written, form.points), weights)
+        if self._options.forward_only:
+            self._params = None
         return self._packed[which]
 
     def _apply(

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ...plan.computation import ConvolutionComputation
-from ..base import Backend, Epilogue, Kernel, OutOfDeviceMemory, Pass
+from ..base import Backend, Epilogue, Kernel, KernelOptions, Pass
+from ..batching import Batching, OutOfDeviceMemory
 from .array_ops import TorchArrayOps
 from .passes import choose_form
 from .settings import borrowed_settings
@@ -28,7 +29,7 @@ class TorchBackend(TorchArrayOps, Backend):
         self._allow_tf32 = allow_tf32
         self._thread_inside: int | None = None  # so that a network's layers need not each check the settings
         self._on_gpu = self.device.type == "cuda"
-        self.batch_values = _GPU_BATCH_VALUES if self._on_gpu else _CPU_BATCH_VALUES
+        self.batching = Batching(_GPU_BATCH_VALUES if self._on_gpu else _CPU_BATCH_VALUES)
         if self._on_gpu:
             details = f"{torch.cuda.get_device_name(self.device)}, {'TF32' if allow_tf32 else 'float32'}"
         else:
@@ -36,9 +37,13 @@ class TorchBackend(TorchArrayOps, Backend):
         self.description = f"torch ({self.device}, {details})"
 
     def prepare(
-        self, computation: ConvolutionComputation, params: np.ndarray, epilogue: Epilogue | None = None
+        self,
+        computation: ConvolutionComputation,
+        params: np.ndarray,
+        epilogue: Epilogue = Epilogue(),
+        options: KernelOptions = KernelOptions(),
     ) -> Kernel:
-        return TorchKernel(self, computation, params, epilogue or Epilogue())
+        return TorchKernel(self, computation, params, epilogue)
 
     def running(self) -> AbstractContextManager[None]:
         return nullcontext() if self._thread_inside == get_ident() else self._outermost_call()

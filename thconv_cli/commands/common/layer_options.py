@@ -10,7 +10,6 @@ from ...backends import get_backend
 from ...errors import ThconvError, located
 from ...formats.names import parse_input
 from ...formats.tokens import load_array
-from ...layer.batches import BatchedLayer
 from ...layer.convolution import as_shape
 from ...layer.frames import EDGES, FrameRows
 from ...layer.layer import Layer
@@ -18,8 +17,8 @@ from ...layer.rows import GridRows, ListedRows
 from ...nnet3.objects import as_config, describe, load, wrong_kind
 from ...plan.computation import ConvolutionComputation
 from ...plan.plan import Plan
+from ...walk import Skip
 from .logs import log
-from .loop import Skip
 from .options import ComputeOptions
 
 
@@ -88,7 +87,7 @@ def load_layer(rows: GridRows, params_in: str, options: ComputeOptions, bias_in:
         )
     backend = get_backend(**options)
     log.info(f"Backend: {backend.description}")
-    return (BatchedLayer if backend.batch_values else Layer)(rows, params, backend, bias)
+    return Layer(rows, params, backend, bias)
 
 
 def values_a_row(rows: GridRows) -> int:

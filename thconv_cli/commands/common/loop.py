@@ -1,9 +1,9 @@
-"""The walk over a table that commands share: skips, --strict, the progress bar and the Done line."""
+"""A command's walk over a table, with its progress bar and its Done line."""
 
 import sys
-from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
-from itertools import groupby
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from itertools import groupby, starmap
 from operator import itemgetter
 from typing import Any, Protocol
 
@@ -11,24 +11,16 @@ import numpy as np
 
 from ...errors import ThconvError
 from ...formats.tables import Table, TableWriter, read_table, write_table
+from ...walk import Skip, Walk, Work
 from .logs import handler, log
 
 
-class Skip(Exception):
-    """Raised while handling an utterance, with the reason, to pass over it."""
-
-
-class Utterances:
-    """Counts utterances. Enter it before any output, so that the Done line follows their closing.
+class Utterances(Walk):
+    """Enter it before any output, so that the Done line follows their closing.
 
     with Utterances(strict) as loop, read_table(rspecifier) as table, write_table(wspecifier) as output:
         loop.run(table, lambda key, feats: output.write(key, loop.checked(compute(feats))))
     """
-
-    def __init__(self, strict: bool = False) -> None:
-        self.strict = strict
-        self.done = 0
-        self.failed = 0
 
     def __enter__(self) -> "Utterances":
         return self
@@ -49,26 +41,10 @@ class Utterances:
                 self.done += 1
         self.require_some(table)
 
-    def checked(self, result: np.ndarray) -> np.ndarray:
-        """`result`, which under --strict must be finite."""
-        if self.strict and not np.isfinite(result).all():
-            index = np.argwhere(~np.isfinite(result))[0].tolist()
-            raise ThconvError(f"the result is {result[tuple(index)]} at {index}, which --strict forbids")
-        return result
-
-    @contextmanager
-    def handling(self, key: str, table: Table) -> Iterator[None]:
-        """Name the utterance in any fault, and count it as failed on a Skip."""
-        try:
-            yield
-        except Skip as reason:
-            if self.strict:
-                raise ThconvError(f"{key} in {table.name}: {reason}, and --strict forbids a skip") from None
-            log.warning(f"Skipping {key} in {table.name}: {reason}")
-            self.failed += 1
-        except ThconvError as error:
-            error.args = (f"{key} in {table.name}: {error}",)
-            raise
+    def store(self, table: Table, work: Work, store: Callable[[str, Any], object]) -> None:
+        """Call `store(key, result)` for each of `results`, and keep none. It is a fault if none is done."""
+        deque(starmap(store, self.results(table, work)), maxlen=0)
+        self.require_some(table)
 
     def require_some(self, table: Table) -> None:
         if not self.done:
@@ -79,6 +55,15 @@ class Utterances:
 
     def log_counts(self) -> None:
         log.info(f"Done {self.done} utterances, failed for {self.failed}")
+
+    def _entries(self, table: Table) -> Iterable[tuple[str, Any]]:
+        return with_progress(table)
+
+
+def map_table(rspecifier: str, wspecifier: str, work: Work, *, strict: bool) -> None:
+    """Write the result for each utterance of a table."""
+    with Utterances(strict) as loop, read_table(rspecifier) as table, write_table(wspecifier) as output:
+        loop.store(table, work, output.write)
 
 
 def with_progress(table: Table) -> Generator[tuple[str, Any], None, None]:

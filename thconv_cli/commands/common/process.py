@@ -1,11 +1,33 @@
-"""Ending on Ctrl-C or a scheduler's signal: quietly, with commands stopped and unfinished files removed."""
+"""What only `main` may do, since it holds for the whole process: signals, BLAS threads and the heap."""
 
+import os
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ...formats.limits import MAX_THREADS
+from .config_files import values_of
+
+_BLAS_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def tune_process(args: list[str]) -> None:
+    """Before NumPy is imported, since its BLAS reads the thread count from the environment as it loads."""
+    *_, count = "1", *values_of("--num-threads", args)
+    usable = count.isdecimal() and len(count) < 10 and 1 <= int(count) <= MAX_THREADS
+    os.environ.update(dict.fromkeys(_BLAS_VARIABLES, count if usable else "1"))
+    keep_freed_arrays()
+
+
+def keep_freed_arrays() -> None:
+    """Make the process keep one block's freed arrays for the next, rather than fault their pages in anew.
+
+    glibc gives free memory back once it has twice the largest array that it has seen freed. So show it
+    one that is just under the 32 MiB that it counts. No page is touched.
+    """
+    bytes(31 << 20)
 
 
 class _Signalled(BaseException):
@@ -14,7 +36,7 @@ class _Signalled(BaseException):
 
 @contextmanager
 def unwinding_on_signals() -> Iterator[None]:
-    """Unwind, then die of the signal itself: only then does a calling shell script stop as well."""
+    """Stop commands and remove unfinished files, then die of the signal: only so does a script stop too."""
     received: list[int] = []
 
     def unwind(number: int, frame: object) -> None:

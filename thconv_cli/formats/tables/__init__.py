@@ -5,6 +5,7 @@ with read_table("scp:feats.scp") as feats, write_table("ark:-") as output:
         output.write(key, matrix)
 """
 
+from .entries import ValueKind
 from .lookup import Lookup, open_lookup
 from .pairing import Partner, Unpaired, open_partner
 from .reading import Table, read_table
@@ -16,6 +17,7 @@ __all__ = [
     "Table",
     "TableWriter",
     "Unpaired",
+    "ValueKind",
     "open_lookup",
     "open_partner",
     "read_table",

@@ -1,9 +1,10 @@
 """Finding the entries of a table by key: i-vectors, utt2spk, the partners of another table."""
 
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing
+from typing import Any, Self
 
 from ...errors import ThconvError
 from ..names import parse_input
@@ -15,29 +16,44 @@ from .script import ScriptLoader, note_files, read_script
 from .specifiers import Specifier, parse_rspecifier
 
 
-class Lookup(ABC):
-    @abstractmethod
-    def get(self, key: str) -> Value | None:
-        """The value under `key`, or None if the table has none."""
+class Lookup(Mapping[str, Value]):
+    """A table as a mapping. It closes with `with`, or when it is dropped."""
+
+    closer: ExitStack
 
     @abstractmethod
-    def __iter__(self) -> Iterator[str]:
-        """The keys; of an archive, those read so far and still held."""
+    def find(self, key: str) -> Value | None: ...
+
+    def __getitem__(self, key: str) -> Value:
+        if (value := self.find(key)) is None:
+            raise KeyError(key)
+        return value
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: Any) -> None:
+        self.closer.__exit__(*details)
 
 
-@contextmanager
-def open_lookup(rspecifier: str, kind: ValueKind = "matrix") -> Iterator[Lookup]:
-    specifier = parse_rspecifier(rspecifier)
-    if specifier.form == "hdf5":
-        with open_hdf5_reader(specifier.filename) as file:
-            yield _Hdf5Lookup(file, kind)
-    elif specifier.form == "scp":
-        name = parse_input(specifier.filename).shown
-        with closing(ScriptLoader(name, kind, "p" in specifier.options)) as loader:
-            yield _ScriptLookup(specifier.filename, loader)
-    else:
-        with open_reader(specifier.filename, detect=False) as reader:
-            yield _ArchiveLookup(reader, specifier, kind)
+def open_lookup(rspecifier: str, kind: ValueKind = "matrix") -> Lookup:
+    form, filename, options, _ = specifier = parse_rspecifier(rspecifier)
+    lookup: Lookup
+    with ExitStack() as closer:
+        if form == "hdf5":
+            lookup = _Hdf5Lookup(closer.enter_context(open_hdf5_reader(filename)), kind)
+        elif form == "scp":
+            loader = ScriptLoader(parse_input(filename).shown, kind, "p" in options)
+            lookup = _ScriptLookup(filename, closer.enter_context(closing(loader)))
+        else:
+            lookup = _ArchiveLookup(
+                closer.enter_context(open_reader(filename, detect=False)), specifier, kind
+            )
+        lookup.closer = closer.pop_all()
+    return lookup
 
 
 class _Hdf5Lookup(Lookup):
@@ -45,7 +61,7 @@ class _Hdf5Lookup(Lookup):
         self._file = file
         self._kind = kind
 
-    def get(self, key: str) -> Value | None:
+    def find(self, key: str) -> Value | None:
         return self._file.get(key, self._kind)
 
     def __iter__(self) -> Iterator[str]:
@@ -58,7 +74,7 @@ class _ScriptLookup(Lookup):
         self._loader = loader
         note_files(iter(self._lines.values()))
 
-    def get(self, key: str) -> Value | None:
+    def find(self, key: str) -> Value | None:
         return self._loader.load(self._lines[key]) if key in self._lines else None
 
     def __iter__(self) -> Iterator[str]:
@@ -82,7 +98,7 @@ class _ArchiveLookup(Lookup):
         entries: Entries = archive_entries(reader, kind)
         self._entries = until_fault(entries) if "p" in self._options else entries
 
-    def get(self, key: str) -> Value | None:
+    def find(self, key: str) -> Value | None:
         wanted = os.fsencode(key)
         forgets = {"s", "cs"} <= self._options
         if forgets and wanted < self._last_asked:
@@ -97,7 +113,9 @@ class _ArchiveLookup(Lookup):
                 return None
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._held)
+        while self._read_one():
+            pass
+        return iter(list(self._held))
 
     def _read_one(self) -> bool:
         start = self._reader.position

@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import TypeAlias
+from contextlib import ExitStack, closing, suppress
+from typing import Any, Self, TypeAlias
 
 from ...errors import ThconvError
 from ..claims import OutputIsInput, has_files_to_protect
@@ -21,16 +21,27 @@ Entries: TypeAlias = Generator[tuple[str, Value], None, None]
 
 
 class Table:
-    """The (key, value) entries of an open table, to be walked once.
+    """The (key, value) entries of an open table, to be walked once. It closes at its end, or with `with`.
 
     The walk ends only when the input is known to be whole: a command that fed it has exited with 0.
     """
 
-    def __init__(self, name: str, specifier: Specifier, entries: Entries) -> None:
+    def __init__(self, name: str, specifier: Specifier, entries: Entries, closer: ExitStack) -> None:
         self.name = name
         self.listeners: list[Callable[[str | None], None]] = []  # told each key, then None at the end
         self._specifier = specifier
         self._entries = entries
+        self._closer = closer
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: Any) -> None:
+        self._entries.close()
+        self._closer.__exit__(*details)
+
+    def __next__(self) -> tuple[str, Value]:
+        return next(iter(self))
 
     def __iter__(self) -> Iterator[tuple[str, Value]]:
         for key, value in self._entries:
@@ -53,28 +64,25 @@ class Table:
         return None
 
 
-@contextmanager
-def read_table(rspecifier: str, kind: ValueKind = "matrix") -> Iterator[Table]:
+def read_table(rspecifier: str, kind: ValueKind = "matrix") -> Table:
     """Open a table. Nothing is waited for until its first entry is asked for."""
     specifier = parse_rspecifier(rspecifier)
     permissive = "p" in specifier.options
     if specifier.form == "scp" and has_files_to_protect() and can_reread(specifier.filename):
         with open_reader(specifier.filename) as reader:
             note_files(script_lines(reader))
-    with ExitStack() as closer:
-        if specifier.form == "hdf5":
-            file = closer.enter_context(open_hdf5_reader(specifier.filename))
-            entries: Entries = ((key, file.require(key, kind)) for key in file)
-        else:
-            reader = closer.enter_context(open_reader(specifier.filename, detect=False))
-            if specifier.form == "scp":
-                entries = _then_close(_script_entries(reader, kind, permissive), closer)
-            else:
-                entries = _then_close(archive_entries(reader, kind), closer)
-        if permissive and specifier.form != "scp":
-            entries = until_fault(entries)
-        with closing(entries):
-            yield Table(rspecifier, specifier, entries)
+    closer = ExitStack()
+    if specifier.form == "hdf5":
+        file = closer.enter_context(open_hdf5_reader(specifier.filename))
+        entries: Entries = ((key, file.require(key, kind)) for key in file)
+    else:
+        reader = closer.enter_context(open_reader(specifier.filename, detect=False))
+        is_script = specifier.form == "scp"
+        entries = _script_entries(reader, kind, permissive) if is_script else archive_entries(reader, kind)
+    entries = _then_close(entries, closer)
+    if permissive and specifier.form != "scp":
+        entries = until_fault(entries)
+    return Table(rspecifier, specifier, entries, closer)
 
 
 def can_reread(rxfilename: str) -> bool:

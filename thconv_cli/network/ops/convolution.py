@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
-from math import gcd
+from math import gcd, inf
 
 import numpy as np
 
-from ...backends.base import Array, Epilogue
+from ...backends.base import Array, Epilogue, KernelOptions
 from ...errors import ThconvError
-from ...plan.compile import compile_grid
-from ...plan.io import ConvolutionComputationIo
+from ...plan.frames import compile_for_frames
 from ...plan.model import ConvolutionModel
 from .base import Op, Site, Tap
 from .times import Window
@@ -18,8 +16,6 @@ from .times import Window
 # TDNN layers hold most of a network's weights. Their largest Winograd tiles take 3.5 times the memory,
 # and measured only 3% faster over a whole TDNN-F than those that take twice.
 _MAX_TDNN_WEIGHT_GROWTH = 2
-
-_compile_grid = lru_cache(256)(compile_grid)  # layers repeat, and a torch module binds them at every call
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,18 +78,11 @@ class BoundConvolution:
         self._step_in = gcd(step_out, op.model.time_offsets_modulus)
         self._block = step_out // self._step_in  # the input frames that the kernel views as one
         self._span = (offsets[-1] - offsets[0]) // step_out  # in blocks
-        io = ConvolutionComputationIo(
-            num_images=site.num_images,
-            start_t_in=offsets[0],
-            t_step_in=self._step_in,
-            num_t_in=(site.num_times + self._span) * self._block,
-            start_t_out=0,
-            t_step_out=step_out,
-            num_t_out=site.num_times,
+        computation = compile_for_frames(op.model, step_out, site.num_times, site.num_images).computation
+        options = KernelOptions(
+            _MAX_TDNN_WEIGHT_GROWTH if op.model.height_out == 1 else inf, forward_only=True
         )
-        self.kernel = site.backend.prepare(_compile_grid(op.model, io), op.params, op.epilogue)
-        if op.model.height_out == 1:
-            self.kernel.limit_packed_weights(_MAX_TDNN_WEIGHT_GROWTH)
+        self.kernel = site.backend.prepare(computation, op.params, op.epilogue, options)
 
     def __call__(self, times: range, inputs: Sequence[Tap]) -> Array:
         first, num_blocks = times[0] + self._first_offset, len(times) + self._span

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...backends.base import Backend, Kernel
-from ...backends.heap import keep_freed_arrays
 from ...errors import ThconvError
 from ..graph.nodes import INPUT, Graph
 from ..graph.schedule import Schedule
@@ -38,7 +37,6 @@ class Program:
         """Kernels are tuned for pushes of `typical_frames`; None means as many as a block holds."""
         widest = max(node.dim / (schedule.grids[name].step or FOREVER) for name, node in graph.items())
         block_frames = int(np.clip(_BLOCK_VALUES / widest, *_BLOCK_FRAMES))
-        keep_freed_arrays(8)
         functions = {}
         for name, node in graph.items():
             if node.op:
@@ -51,11 +49,6 @@ class Program:
     @property
     def kernels(self) -> dict[str, Kernel]:
         return {name: f.kernel for name, f in self.functions.items() if isinstance(f, BoundConvolution)}
-
-    def shed_weights(self) -> None:
-        """For a program on one thread that has outlived its graph: hold each layer's weights only packed."""
-        for kernel in self.kernels.values():
-            kernel.promise_forward_only()
 
     def check_features(self, feats: np.ndarray) -> None:
         if feats.ndim != 2:

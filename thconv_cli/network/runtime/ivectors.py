@@ -1,0 +1,77 @@
+"""Finding the i-vectors of an utterance."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ...arguments import as_count, as_float32
+from ...errors import ThconvError
+from ...walk import Skip
+
+_MOST_FRAMES_PAST_IVECTORS = 50  # what Kaldi puts down to edge effects
+
+
+@dataclass(frozen=True, eq=False)
+class OnlineIvectors:
+    """An i-vector for every `period` frames."""
+
+    rows: np.ndarray
+    period: int
+
+    def at(self, t: int) -> np.ndarray:
+        last = len(self.rows) - 1
+        if last < 0 or (t // self.period - last) * self.period > _MOST_FRAMES_PAST_IVECTORS:
+            raise ThconvError(
+                f"frame {t} needs an online i-vector, but the {len(self.rows)} given cover only "
+                f"{len(self.rows) * self.period} frames. Is --online-ivector-period={self.period} right?"
+            )
+        return self.rows[min(t // self.period, last)]
+
+
+@dataclass(frozen=True, eq=False)
+class IvectorTables:
+    """nnet3-compute's options of the same names. As there, `ivectors` wins if both kinds are given."""
+
+    ivectors: Mapping[str, ArrayLike] | None = None
+    utt2spk: Mapping[str, str] | None = None
+    online_ivectors: Mapping[str, ArrayLike] | None = None
+    online_ivector_period: int = 0
+
+    def __post_init__(self) -> None:
+        if self.online_ivectors is not None and self.ivectors is None:
+            if not self.online_ivector_period:
+                raise ThconvError(
+                    "--online-ivectors needs --online-ivector-period, the frames a row: often 10"
+                )
+            as_count("online_ivector_period", self.online_ivector_period)
+
+    def check_against(self, ivector_dim: int, model_name: str) -> None:
+        given = self.ivectors is not None or self.online_ivectors is not None
+        if ivector_dim and not given:
+            raise ThconvError(
+                f"{model_name} needs i-vectors of dimension {ivector_dim}: "
+                "give --ivectors or --online-ivectors"
+            )
+        if given and not ivector_dim:
+            raise ThconvError(f"{model_name} takes no i-vectors: leave out --ivectors and --online-ivectors")
+
+    def vector(self, key: str) -> np.ndarray | None:
+        if self.ivectors is None:
+            return None
+        if (owner := key if self.utt2spk is None else self.utt2spk.get(key)) is None:
+            raise ThconvError("--utt2spk gives no speaker for it")
+        if (ivector := self.ivectors.get(owner)) is None:
+            raise Skip(f"--ivectors has no i-vector for {owner}")
+        return as_float32("the i-vector", ivector)
+
+    def either(self, key: str) -> np.ndarray | OnlineIvectors | None:
+        ivector = self.vector(key)
+        if self.online_ivectors is None:
+            return ivector
+        if (rows := self.online_ivectors.get(key)) is None:
+            raise Skip("--online-ivectors has no i-vectors for it")
+        if (rows := as_float32("the online i-vectors", rows)).size and rows.ndim != 2:
+            raise ThconvError(f"the online i-vectors have the shape {rows.shape}, but must be a matrix")
+        return OnlineIvectors(rows, self.online_ivector_period) if ivector is None else ivector
