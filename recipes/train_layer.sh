@@ -48,9 +48,6 @@ require_value train_bias 'true|false' "true or false"
 [[ $train_bias == true || -z $init_bias ]] || die "--init-bias needs --train-bias true" 2
 require_files "$feats" "$targets" "$config" "$init_params" "$init_bias"
 
-weights=(params)
-[[ $train_bias == false ]] || weights+=(bias)
-
 # DIR/iters/I holds the weights after I iterations, and the loss before the last of them.
 # It is made as DIR/iters/next and then renamed, so it is there only if it is whole.
 job_variables=(config iter train_bias)
@@ -58,31 +55,12 @@ job() {
   local now=$dir/iters/$((iter - 1)) part=$dir/split/$1 out=$dir/jobs/$1 bias=''
   [[ $train_bias == false ]] || bias=$now/bias
   "$thconv" forward "${options[@]}" --bias="$bias" "$config" "$now/params" "scp:$part/feats.scp" ark:- |
-    { "$thconv" sum --scales=1,-1 ark:- "scp:$part/paired.scp" ark:- 2>&1 >&3 | tee "$out.error" >&2; } 3>&1 |
+    "$thconv" sum --scales=1,-1 --totals="$out.totals" ark:- "scp:$part/paired.scp" ark:- |
     "$thconv" backward "${options[@]}" --params-deriv="$out.params" --bias-deriv="$out.bias" \
       "$config" "$now/params" "scp:$part/feats.scp" ark:-
 }
-job_outputs() { printf '%s\n' "$dir/jobs/$1".{params,bias,error}; }
+job_outputs() { printf '%s\n' "$dir/jobs/$1".{params,bias,totals}; }
 job_inputs() { echo "$settings $iter" && digest_files "$dir/iters/$((iter - 1))"/{params,bias}; }
-
-# totals LOG...: the sum of squares and the number of elements that `thconv sum` gave, over all these logs.
-totals() {
-  LC_ALL=C awk '/^LOG .* Sum of squares is / { squares += $(NF - 3); count += $(NF - 1) }
-    / Sum of squares is (nan|inf) / { broken = 1 }
-    END { if (broken) print "nan", count; else printf "%.17g %.0f\n", squares, count }' "$@"
-}
-calculate() { LC_ALL=C awk "BEGIN { printf \"%.9g\", $1 }"; }
-
-# The trace of the loss's Hessian for one filter bounds the curvature, so its inverse is a stable step.
-stable_learning_rate() {
-  local squares num_values num_params num_filters
-  logged power sum "scp:$feats" ark:/dev/null
-  read -r squares num_values < <(totals "$dir/log/power.log")
-  [[ $squares != nan ]] || die "$feats holds a NaN or an infinity; 'thconv copy-feats --strict' finds it"
-  read -r _ num_params < <(totals "$dir/log/init.params.log")
-  read -r _ num_filters < <(totals "$dir/log/init.bias.log")
-  learning_rate=$(calculate "$num_filters / (2 * ($num_params / $num_filters * $squares / $num_values + 1))")
-}
 
 initialise() {
   local next=$dir/iters/next
@@ -90,32 +68,8 @@ initialise() {
   logged init init --srand="$srand" --bias="$next/random.bias" "$config" "$next/random.params"
   logged init.params sum --strict "${init_params:-$next/random.params}" "$next/params"
   logged init.bias sum --strict "${init_bias:-$next/random.bias}" "$next/bias"
-  [[ $learning_rate != auto ]] || stable_learning_rate
-  echo "$learning_rate" >"$next/learning_rate"
   rm "$next"/random.*
   mv "$next" "$dir/iters/0"
-}
-
-# next = now + momentum * (now - before) - learning_rate * gradient
-take_step() {
-  local now=$dir/iters/$((iter - 1)) before=$dir/iters/$((iter > 1 ? iter - 2 : 0)) next=$dir/iters/next
-  local parts=() squares count scale scales n kind
-  for ((n = 1; n <= nj; n++)); do parts+=("$dir/jobs/$n"); done
-  read -r squares count < <(totals "${parts[@]/%/.error}")
-  [[ $squares != nan ]] ||
-    die "the loss is not finite in iteration $iter: lower --learning-rate, or look for NaN in the data"
-  scale=$(calculate "-2 * $learning_rate / $count")
-  scales=$(calculate "1 + $momentum"),-$momentum$(printf ",$scale%.0s" "${parts[@]}")
-
-  rm -rf "$next"
-  mkdir "$next"
-  cp "$now/bias" "$next"
-  for kind in "${weights[@]}"; do
-    logged "update.$kind" sum --strict --scales="$scales" {"$now","$before"}/"$kind" "${parts[@]/%/.$kind}" \
-      "$next/$kind"
-  done
-  echo "$iter $(calculate "$squares / $count")" >"$next/loss"
-  mv "$next" "$dir/iters/$iter"
 }
 
 start "${arguments[3]}"
@@ -151,22 +105,24 @@ if [[ -n $stage ]]; then
   for (( ; finished >= stage && finished > 0; finished--)); do rm -r "$dir/iters/$finished"; done
   rm -f "$dir"/jobs/*.done
 fi
-learning_rate=$(<"$dir/iters/0/learning_rate")
-say "training in $nj jobs with learning rate $learning_rate; iterations done earlier: $finished"
+step_options=(--print-args=false --momentum="$momentum" --train-bias="$train_bias")
+if [[ $learning_rate == auto ]]; then
+  [[ -f $dir/iters/0/power ]] || logged power sum --totals="$dir/iters/0/power" "scp:$feats" ark:/dev/null
+  step_options+=(--power="$dir/iters/0/power")
+else
+  step_options+=(--learning-rate="$learning_rate")
+fi
+parts=()
+for ((n = 1; n <= nj; n++)); do parts+=("$dir/jobs/$n"); done
+say "training in $nj jobs; iterations done earlier: $finished"
 
 for ((iter = finished + 1; iter <= num_iters; iter++)); do
   rm -rf "$dir/iters/$iter"
   run_jobs "train.$iter"
-  take_step
-  read -r _ loss <"$dir/iters/$iter/loss"
-  say "iteration $iter: loss $loss"
-  read -r _ first_loss <"$dir/iters/1/loss"
-  [[ $(calculate "($loss < 1e6 * $first_loss + 1)") == 1 ]] || die "training diverges: lower --learning-rate"
+  "$thconv" descend "${step_options[@]}" "$iter" "$dir/iters" "${parts[@]}"
 done
 
 for ((iter = 1; iter <= num_iters; iter++)); do cat "$dir/iters/$iter/loss"; done >"$dir/loss"
-LC_ALL=C awk 'NR == 1 { first = $2 } END { exit $2 > first }' "$dir/loss" ||
-  say "WARNING: the loss has risen: lower --learning-rate or --momentum" >&2
 [[ $train_bias == false ]] || logged final copy "$dir/iters/$num_iters/bias" "$dir/final.bias"
 logged final copy "$dir/iters/$num_iters/params" "$dir/final.params"
 say "wrote $dir/final.params"

@@ -26,14 +26,10 @@ echo "3. The held-out recording"
 "$recipes/compute_output.sh" "$@" --nj 1 --params "$dir/layer/final.params" \
   "$dir/test.scp" "$here/conv.config" "$dir/test"
 
-squared_error() {
-  "$THCONV" sum --scales=1,-1 "scp:$1" "scp:$dir/clean.scp" ark:/dev/null 2>&1 | tee -a "$dir/log" |
-    LC_ALL=C awk '/Sum of squares/ { printf "%.3f", $(NF - 3) / $(NF - 1) }'
-}
-before=$(squared_error "$dir/test.scp")
-after=$(squared_error "$dir/test/output.scp")
-echo "Held-out mean squared error: $before for the input, $after after the layer"
-if ! LC_ALL=C awk "BEGIN { exit !($after < 0.7 * $before) }"; then
-  echo "The layer should have taken away at least 30% of the error" >>"$dir/log"
-  exit 1
-fi
+thconv sum --scales=1,-1 --totals="$dir/before" "scp:$dir/test.scp" "scp:$dir/clean.scp" ark:/dev/null
+thconv sum --scales=1,-1 --totals="$dir/after" "scp:$dir/test/output.scp" "scp:$dir/clean.scp" ark:/dev/null
+cat "$dir"/{before,after} | "$python" -c '
+before, after = (float(squares) / int(count) for squares, count in map(str.split, open(0)))
+print(f"Held-out mean squared error: {before:.3f} for the input, {after:.3f} after the layer")
+if not after < 0.7 * before:
+    raise SystemExit("The layer should have taken away at least 30% of the error")' 2>>"$dir/log"

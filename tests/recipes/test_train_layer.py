@@ -65,6 +65,11 @@ def test_the_default_learning_rate_suits_the_scale_of_the_features(recipe, feats
     assert second < first / 2 and not Path("my exp/final.bias").exists()
 
 
+def test_the_totals_of_a_sum_are_exact(thconv, workdir):
+    totals = thconv("sum", "--totals=-", "ark:-", "ark:out", stdin=b"a [ 4097 1 ]\nb [ 0.5 ]").stdout
+    assert totals == b"16785410.25 3\n"
+
+
 def test_divergence_is_a_fault(recipe, targets, params):
     assert "diverges" in recipe("train_layer.sh", "--nj", 1, "--learning-rate", "1e6", *DATA, status=1).error
     assert not Path("my exp/final.params").exists()
