@@ -4,8 +4,7 @@ import numpy as np
 
 from thconv_cli import ConvolutionModel
 from thconv_cli.nnet3.components import Component
-from thconv_cli.nnet3.descriptors import parse_descriptor
-from thconv_cli.nnet3.nnet import Nnet, NodeLine
+from thconv_cli.nnet3.nnet import Nnet, parse_node
 
 CONVOLUTIONS = (64, 40), (64, 40), (128, 20), (128, 20), (256, 10), (256, 10)  # filters and height of outputs
 TDNNF_LAYERS, DIM, BOTTLENECK, PREFINAL, PDFS = 12, 1536, 160, 256, 6000
@@ -16,13 +15,13 @@ class _Builder:
     """Each method adds nodes, and returns the name of the last."""
 
     def __init__(self) -> None:
-        self.nodes = {"input": NodeLine("input-node", dim=40)}
+        self.lines = ["input-node name=input dim=40"]
         self.components: dict[str, Component] = {}
         self._rng = np.random.default_rng(0)
 
     def add(self, name: str, kind: str, source: str, **fields: object) -> str:
         self.components[name] = Component(f"{kind}Component", fields)
-        self.nodes[name] = NodeLine("component-node", parse_descriptor(source), name)
+        self.lines.append(f"component-node name={name} component={name} input={source}")
         return name
 
     def weighted(self, name: str, kind: str, source: str, rows: int, columns: int, **fields: object) -> str:
@@ -64,5 +63,5 @@ def random_cnn_tdnn() -> Nnet:
     x = builder.tdnn("prefinal", builder.tdnn("prefinal-l", x, DIM, PREFINAL), PREFINAL, DIM)
     x = builder.tdnn("prefinal.linear", builder.relu_batchnorm(x, DIM, DIM), DIM, PREFINAL)
     x = builder.tdnn("output.affine", x, PREFINAL, PDFS)
-    builder.nodes["output"] = NodeLine("output-node", parse_descriptor(x))
-    return Nnet("a random CNN-TDNN", builder.nodes, builder.components, None)
+    lines = (*builder.lines, f"output-node name=output input={x}")
+    return Nnet("a random CNN-TDNN", lines, dict(map(parse_node, lines)), builder.components)

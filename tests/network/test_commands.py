@@ -222,7 +222,7 @@ def test_a_copied_layer_runs_on_its_own(thconv, small):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ([], "name one of its layers with --component"),
+        (["--part=params"], "name one of its layers with --component"),
         (["--component=tdn"], "did you mean tdnn?"),
         (["--component=relu", "--part=params"], "has no part 'params'"),
         (["--component=tdnn", "--part=io"], "its parts are model, params, bias"),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from thconv_cli import ConvolutionModel, ThconvError
+from thconv_cli.nnet3.objects import ConvolutionConfig
 from thconv_cli.plan.config import parse_config
 
 SIZES = "num-filters-in=4 num-filters-out=8 height-in=8 height-out=4 height-subsample-out=2"
@@ -96,7 +97,8 @@ def test_unused_heights_get_a_warning(caplog):
     ("setting", "stddev"), [("", 1 / 24), ("param-stddev=-1", 1 / 24), ("param-stddev=3", 3)]
 )
 def test_random_weights_have_the_configs_spread(setting, stddev):
-    config = parse_config(f"num-filters-in=64 num-filters-out=2000 {LINE} bias-stddev=0.5 {setting}")
+    values = parse_config(f"num-filters-in=64 num-filters-out=2000 {LINE} bias-stddev=0.5 {setting}")
+    config = ConvolutionConfig.from_values(values, "the config")
     params, bias = config.initial_weights()
     assert params.std() == pytest.approx(stddev, rel=0.01)
     assert bias.std() == pytest.approx(0.5, rel=0.05)

@@ -45,7 +45,7 @@ def products(monkeypatch):
         return run
 
     seen = SimpleNamespace(count=0, in_tf32=set(), most_rows=np.inf)
-    for form in forms.Form.__subclasses__():
+    for form in forms.Passes.__subclasses__():
         for name in ("forward", "backward_data", "backward_params"):
             monkeypatch.setattr(form, name, counted(getattr(form, name)))
     return seen

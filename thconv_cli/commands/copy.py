@@ -2,21 +2,18 @@
 
 import click
 
-from ..errors import ThconvError, located
+from ..errors import located
 from ..formats.names import parse_input
-from ..formats.tokens import Reader, open_writer
-from ..network.parts import component_part
-from ..nnet3.components import Component
-from ..nnet3.nnet import FIRST_TOKENS, Nnet
-from ..nnet3.objects import Object, describe, load, read_any, write_object
-from ..nnet3.parts import PARTS, part_of
+from ..nnet3.nnet import Nnet
+from ..nnet3.objects import describe, load, write_object
+from ..nnet3.parts import PARTS, component_part, part_of
 from .common.logs import log
-from .common.options import INPUT, OUTPUT, binary_option, command
+from .common.options import INPUT, OUTPUT, binary_option, command, flag
 
 
 @command(
     example="""
-        thconv copy --binary=false conv.plan -
+        thconv copy --binary=false final.mdl final.txt
         thconv copy --part=input-indexes-modified conv.plan input.idx
         thconv copy --component=cnn2.conv --part=params final.mdl cnn2.mat
     """
@@ -25,28 +22,22 @@ from .common.options import INPUT, OUTPUT, binary_option, command
     "--part", type=click.Choice(PARTS), metavar="PART", help=f"Copy only one of: {', '.join(PARTS)}."
 )
 @click.option("--component", metavar="NAME", help="Take this component of a network.")
+@flag("--raw", help="Drop the transition model and the priors of a .mdl file.")
 @binary_option
 @click.argument("object_in", metavar="OBJECT-IN", type=INPUT)
 @click.argument("object_out", metavar="OBJECT-OUT", type=OUTPUT)
-def main(part: str | None, component: str | None, binary: bool, object_in: str, object_out: str) -> None:
+def main(
+    part: str | None, component: str | None, raw: bool, binary: bool, object_in: str, object_out: str
+) -> None:
     """Copy an object between text and binary, or take one part of it, as Kaldi would write that.
 
-    The object is a plan, computation, model, io, component, index list, matrix or vector. A config is
-    copied as its model. With --component it is a network, .raw or .mdl, and that component is taken.
+    The object is a network (.raw or .mdl), component, plan, computation, model, io, index list, matrix
+    or vector. A config is copied as its model. A whole network loses nothing, not even as text.
     """
-    found = load(object_in, Nnet.read if component else _read_all_but_network)
+    found = load(object_in, Nnet.read if component or raw else None)
+    if raw:
+        found = found.as_raw()
     with located(parse_input(object_in).shown):
         chosen = component_part(found, component, part) if component else part_of(found, part)
-    if isinstance(chosen, Component):
-        with open_writer(object_out, binary) as writer:
-            chosen.write(writer)
-        log.info(f"Copied a {chosen.type}")
-    else:
-        write_object(chosen, object_out, binary)
-        log.info(f"Copied {describe(chosen)}")
-
-
-def _read_all_but_network(reader: Reader) -> Object:
-    if reader.peek_token() in FIRST_TOKENS:
-        raise ThconvError(f"{reader.name} holds a network: name one of its layers with --component")
-    return read_any(reader)
+    write_object(chosen, object_out, binary)
+    log.info(f"Copied {describe(chosen)}")

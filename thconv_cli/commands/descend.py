@@ -39,7 +39,7 @@ def main(
         if power is None:
             raise click.UsageError("give --learning-rate or --power")
         learning_rate = _stable_rate(power, *load_array(now / "params").shape)
-    squares, count = sum(_pair(f"{job}.totals") for job in jobs)
+    squares, count = np.sum([_pair(f"{job}.totals") for job in jobs], axis=0)
     loss = squares / count
     if not np.isfinite(loss):
         raise ThconvError(f"the loss is not finite in iteration {step}: lower the rate, or look for NaN")

@@ -10,14 +10,13 @@ from ..errors import ThconvError
 from ..formats.names import parse_input
 from ..formats.streams import open_output
 from ..formats.tables import read_table
-from ..formats.tokens import Reader
 from ..lyra.architecture import DEFAULT_PREFIX
 from ..lyra.conditioning import Conditioning
 from ..lyra.files import find_prefixes
 from ..network.limits import MAX_CONTEXT
 from ..network.network import Network
-from ..nnet3.nnet import FIRST_TOKENS, Nnet
-from ..nnet3.objects import Object, as_config, load, read_any, wrong_kind
+from ..nnet3.nnet import Nnet
+from ..nnet3.objects import as_config, load, wrong_kind
 from ..plan.computation import ConvolutionComputation
 from ..plan.plan import Plan
 from ..report.facts import Facts, as_json
@@ -100,7 +99,7 @@ def main(
     if plot:
         check_can_plot(plot)
     source = parse_input(name).shown
-    found = None if os.path.isdir(name) else load(name, _read)
+    found = None if os.path.isdir(name) else load(name)
     backend = get_backend(**options)
 
     facts: Facts
@@ -128,10 +127,6 @@ def main(
     if plot:
         save_plot(facts, source, plot)
         log.info(f"Drew {plot}")
-
-
-def _read(reader: Reader) -> Nnet | Object:
-    return Nnet.read(reader) if reader.peek_token() in FIRST_TOKENS else read_any(reader)
 
 
 def _check_options(source: str, kind: str) -> None:

@@ -22,7 +22,17 @@ from typing import Any, Protocol
 import numpy as np
 
 from .limits import MAX_ELEMENTS, MAX_TOKEN_BYTES
-from .matrices import Kind, encode_array, parse_float, read_array, read_block, read_bracketed
+from .matrices import (
+    Kind,
+    encode_array,
+    format_numbers,
+    parse_float,
+    read_array,
+    read_block,
+    read_bracketed,
+    read_packed,
+    read_stored,
+)
 from .names import Filename, parse_input
 from .ranges import cut_range, split_range
 from .source import Source
@@ -31,6 +41,10 @@ from .streams import open_input, open_output
 BINARY_MARK = b"\0B"
 _INTEGER = re.compile(rb"[+-]?\d{1,20}")
 _CONTROL = re.compile(rb"[\x00-\x1f\x7f]")
+
+
+class Double(float):
+    """A number that is stored in 8 bytes."""
 
 
 class Reader(Source):
@@ -92,16 +106,16 @@ class Reader(Source):
             raise self.unexpected("an integer")
         return int.from_bytes(self.read_bytes(4, "an integer"), "little", signed=True)
 
-    def read_float(self) -> float:
-        """A float or a double. Text is taken as written, not rounded to float32."""
+    def read_float(self, double: bool = False) -> float:
+        """A float or a `Double`, as stored. Text is not rounded, and is a `Double` if `double` says so."""
         if not self.binary:
             word = os.fsencode(self.read_token("a number"))
-            if (value := parse_float(word)) is None:
-                raise self.unexpected("a float32 number", word)
-            return value
-        for size, layout in ((b"\4", "<f"), (b"\x08", "<d")):
+            if (value := parse_float(word, double)) is None:
+                raise self.unexpected("a number" if double else "a float32 number", word)
+            return Double(value) if double else value
+        for size, layout, kind in ((b"\4", "<f", float), (b"\x08", "<d", Double)):
             if self.skip(size):
-                return struct.unpack(layout, self.read_bytes(size[0], "a number"))[0]
+                return kind(*struct.unpack(layout, self.read_bytes(size[0], "a number")))
         raise self.unexpected("a number")
 
     def read_bool(self) -> bool:
@@ -126,6 +140,13 @@ class Reader(Source):
 
     def read_matrix(self) -> np.ndarray:
         return read_array(self, "matrix")
+
+    def read_doubles(self, kind: Kind) -> np.ndarray:
+        """A matrix or vector in float64, with all the precision that is stored."""
+        return read_stored(self, kind, np.float64).astype(np.float64, copy=False)
+
+    def read_packed(self) -> np.ndarray:
+        return read_packed(self)
 
     def read_line(self) -> str:
         """The rest of this line, trimmed. There must be one."""
@@ -156,10 +177,14 @@ class Sink(Protocol):
 
 
 class Writer:
-    """Writes the items of an object as Kaldi does. A binary one starts with the binary mark."""
+    """Writes the items of an object as Kaldi does. A binary one starts with the binary mark.
+
+    While `exact` is set, numbers in text get the digits that restore them.
+    """
 
     def __init__(self, stream: Sink, binary: bool) -> None:
         self.binary = binary
+        self.exact = False
         self.write_bytes = stream.write
         if binary:
             self.write_bytes(BINARY_MARK)
@@ -167,12 +192,19 @@ class Writer:
     def write_token(self, token: str) -> None:
         self.write_bytes(os.fsencode(token) + b" ")
 
+    def end_line(self) -> None:
+        if not self.binary:
+            self.write_bytes(b"\n")
+
     def write_int(self, value: int) -> None:
         self.write_bytes(struct.pack("<bi", 4, value) if self.binary else b"%d " % value)
 
-    def write_float(self, value: float) -> None:
-        value = float(np.float32(value))
-        self.write_bytes(struct.pack("<bf", 4, value) if self.binary else b"%.7g " % value)
+    def write_float(self, value: float, double: bool = False) -> None:
+        number = np.array(value, "<f8" if double else "<f4")
+        if self.binary:
+            self.write_bytes(bytes([number.itemsize]) + number.tobytes())
+        else:
+            self.write_bytes(format_numbers(b"%.7g ", number, self.exact))
 
     def write_bool(self, value: bool) -> None:
         self.write_bytes((b"T" if value else b"F") + (b"" if self.binary else b" "))
@@ -183,9 +215,9 @@ class Writer:
     def write_pairs(self, pairs: Iterable[tuple[int, int]]) -> None:
         self._write_list(np.array(list(pairs), "<i4").reshape(-1, 2), b"%d,%d ")
 
-    def write_array(self, array: np.ndarray) -> None:
+    def write_array(self, array: np.ndarray, double: bool = False) -> None:
         """A matrix or a vector, by its number of axes."""
-        for piece in encode_array(array, self.binary):
+        for piece in encode_array(array, self.binary, "<f8" if double else "<f4", self.exact):
             self.write_bytes(piece)
 
     write_matrix = write_vector = write_array

@@ -67,7 +67,7 @@ class NetworkModule(nn.Module):
             return feats.new_zeros(batch, len(range(0, num_frames, self._schedule.step)), self.output_dim)
 
         (chunk,) = cut_utterance(self._schedule, num_frames, None, ChunkOptions())
-        frames = self._program.backend.take(feats.transpose(0, 1), chunk.sources, 0)
+        frames = self._program.backend.take(feats.transpose(0, 1), chunk.sources(chunk.window), 0)
         ivectors = None if ivector is None else ivector.expand(batch, -1)
         token = _call.set((self, feats))
         try:

@@ -1,118 +1,201 @@
-"""A component as it is stored: a type, then tokens with values. One table says what follows each token."""
+"""A component as it is stored: a type, then tokens with values."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ..errors import ThconvError
 from ..formats.tokens import Reader, Writer
+from ..plan.config import TYPE as CONVOLUTION
+from ..plan.limits import DEFAULT_MAX_MEMORY_MB, memory_limit_as_float32
 from ..plan.model import ConvolutionModel
+from .fields import TYPES, Codec, codec_of
 
-
-class _Codec(NamedTuple):
-    read: Callable[[Reader], Any]
-    write: Callable[[Writer, Any], object]
-
-
-def _two_of(codec: _Codec) -> _Codec:
-    return _Codec(
-        lambda reader: (codec.read(reader), codec.read(reader)),
-        lambda writer, values: [codec.write(writer, value) for value in values],
-    )
-
-
-def _read_column_map(reader: Reader) -> tuple[int, ...]:
-    """Old binary files hold floats, of which the last stands for the last column whatever it is."""
-    if reader.binary and reader.peek(1) == b"F":
-        columns = np.rint(np.nan_to_num(reader.read_vector())).tolist()
-        return (*map(int, columns[:-1]), len(columns) - 1)
-    return reader.read_ints()
-
-
-_INT = _Codec(Reader.read_int, Writer.write_int)
-_FLOAT = _Codec(Reader.read_float, Writer.write_float)
-_BOOL = _Codec(Reader.read_bool, Writer.write_bool)
-_VECTOR = _Codec(Reader.read_vector, Writer.write_vector)
-_MATRIX = _Codec(Reader.read_matrix, Writer.write_matrix)
-_FLAG = _Codec(lambda reader: True, lambda writer, value: None)
-
-_TOKENS = {
-    _INT: """Dim BlockDim InputDim OutputDim Rank RankIn RankOut UpdatePeriod TimePeriod SpecAugmentMaxRegions
-        TimeMaskMaxFrames InputPeriod OutputPeriod LeftContext RightContext NumLogCountFeatures NumHeads
-        KeyDim ValueDim NumLeftInputs NumRightInputs TimeStride NumLeftInputsRequired NumRightInputsRequired
-        ZeroingInterval RecurrenceInterval""",
-    _FLOAT: """LearningRateFactor MaxChange L2Regularize LearningRate MaxMemoryMb NumMinibatchesHistory
-        OrthonormalConstraint NumSamplesHistory Alpha MaxChangePerSample UpdateCount ActiveScalingCount
-        MaxChangeScaleStats Count OderivCount NumDimsSelfRepaired NumDimsProcessed SelfRepairLowerThreshold
-        SelfRepairUpperThreshold SelfRepairScale Epsilon TargetRms DropoutProportion SpecAugmentMaxProportion
-        ZeroedProportion BackpropScale Scale VarianceFloor KeyScale StatsCount ClippingThreshold
-        ZeroingThreshold NumElementsClipped NumElementsZeroed NumElementsProcessed NumZeroingBoundaries""",
-    _BOOL: """IsGradient UseNaturalGradient TestMode DropoutPerFrame AddLogStddev IncludeVarinance
-        OutputStddevs OutputContext""",
-    _VECTOR: "BiasParams ValueAvg DerivAvg OderivRms StatsMean StatsVar EntropyStats Scales Offsets Bias",
-    _MATRIX: "LinearParams Params PosteriorStats",
-    _FLAG: "Continuous",
-    _two_of(_INT): "RankInOut",
-    _two_of(_FLOAT): "AlphaInOut",
-    _Codec(Reader.read_ints, Writer.write_ints): "TimeOffsets",
-    _Codec(_read_column_map, Writer.write_ints): "ColumnMap",
-    _Codec(ConvolutionModel.read, lambda writer, model: model.write(writer)): "Model",
+# The types that are convolutions, most of them of height 1, and the token of each one's matrix.
+LINEAR_TYPES = {
+    CONVOLUTION: "LinearParams",
+    "TdnnComponent": "LinearParams",
+    "NaturalGradientAffineComponent": "LinearParams",
+    "AffineComponent": "LinearParams",
+    "FixedAffineComponent": "LinearParams",
+    "LinearComponent": "Params",
 }
-_CODECS = {token: codec for codec, tokens in _TOKENS.items() for token in tokens.split()}
-_CODECS_OF_ONE_TYPE = {
-    ("GeneralDropoutComponent", "TestMode"): _FLAG,
-    ("SpecAugmentTimeMaskComponent", "TestMode"): _FLAG,
-    ("PerElementScaleComponent", "Params"): _VECTOR,
-}
-
-
-def _codec(component_type: str, token: str) -> _Codec | None:
-    return _CODECS_OF_ONE_TYPE.get((component_type, token)) or _CODECS.get(token)
+_TRAINED = ("LinearParams", "BiasParams", "Params", "FilterParams", "w_h", "Scales", "Offsets", "Output")
+_COMPOSITE = "CompositeComponent"
 
 
 @dataclass(frozen=True, eq=False)
 class Component:
-    """`fields` holds the values in the file's order, by token without its angle brackets."""
+    """`fields` holds the values in the file's order and width, by token without its angle brackets.
+
+    A second <IsGradient>, which some types have, is under `IsGradient+`. A composite's <NumComponents>
+    holds the components. `component[token]` gives arrays as float32.
+    """
 
     type: str
     fields: dict[str, Any]
+    closes_as_it_opens: bool = False  # as in some old files
 
     def __getitem__(self, token: str) -> Any:
         if token not in self.fields:
             raise ThconvError(f"it has no <{token}>, which every {self.type} needs")
-        return self.fields[token]
+        value = self.fields[token]
+        return value.astype(np.float32, copy=False) if isinstance(value, np.ndarray) else value
 
     def get(self, token: str, default: Any = None) -> Any:
-        return self.fields.get(token, default)
+        return self[token] if token in self.fields else default
+
+    @property
+    def members(self) -> tuple["Component", ...]:
+        """Those of a composite, in the order in which they run."""
+        return self.get("NumComponents", ())
 
     @property
     def parameters(self) -> dict[str, np.ndarray]:
-        """The arrays that training updates, by token."""
-        if "LearningRate" not in self.fields:
-            return {}
-        return {token: value for token, value in self.fields.items() if isinstance(value, np.ndarray)}
+        """The arrays that training updates, by token. Those of member 2 have keys like `2.LinearParams`."""
+        is_trained = "LearningRate" in self.fields and self.get("IsUpdatable", True)
+        found = {token: self[token] for token in self.fields if is_trained and token in _TRAINED}
+        for number, member in enumerate(self.members):
+            found |= {f"{number}.{token}": array for token, array in member.parameters.items()}
+        return found
+
+    def with_fields(self, changes: Mapping[str, Any]) -> "Component":
+        """A copy with new arrays and floats, keyed like `parameters`. Shapes and widths stay as they are."""
+        fields = dict(self.fields)
+        for key, value in changes.items():
+            number, _, token = key.rpartition(".")
+            if number:
+                members = list(fields["NumComponents"])
+                members[int(number)] = members[int(number)].with_fields({token: value})
+                fields["NumComponents"] = tuple(members)
+            else:
+                fields[token] = self._as_stored(token, value)
+        return replace(self, fields=fields)
+
+    def _as_stored(self, token: str, value: Any) -> Any:
+        old = self.fields.get(token)
+        if not isinstance(old, np.ndarray | float):
+            raise ThconvError(f"it has no array or float called <{token}>")
+        with np.errstate(over="ignore"):
+            new = np.array(value, np.asarray(old).dtype)
+        if new.shape != np.shape(old):
+            raise ThconvError(f"its <{token}> has the shape {np.shape(old)}, but the new one {new.shape}")
+        if not np.isfinite(new).all():
+            raise ThconvError(f"its new <{token}> is not finite")
+        return new if isinstance(old, np.ndarray) else type(old)(new)
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it has a `model`, `params` and `bias`."""
+        return self.type in LINEAR_TYPES
+
+    @cached_property
+    def model(self) -> ConvolutionModel:
+        if self.type == CONVOLUTION:
+            return self["Model"]
+        (rows, columns), times = self._matrix.shape, self._time_offsets
+        if not times or columns % len(times):
+            raise ThconvError(f"its {columns} columns do not suit {len(times)} time offsets")
+        model = ConvolutionModel(columns // len(times), rows, 1, 1, 1, [(t, 0) for t in sorted(times)], times)
+        model.validate()
+        return model
+
+    @property
+    def params(self) -> np.ndarray:
+        """With the columns in the order of the model's offsets, which a TDNN's need not be stored in."""
+        shape = self.model.param_rows, self.model.param_cols
+        if self._matrix.shape != shape:
+            raise ThconvError(f"its parameters have the shape {self._matrix.shape}, but it needs {shape}")
+        return _with_blocks_in_order(self._matrix, np.argsort(self._time_offsets))
+
+    @property
+    def bias(self) -> np.ndarray | None:
+        """An entry for each output filter, if it has any."""
+        bias = self.get("BiasParams", ())
+        if len(bias) not in (0, self.model.param_rows):
+            raise ThconvError(f"its bias has {len(bias)} entries, but it needs {self.model.param_rows}")
+        return bias if len(bias) else None
+
+    @property
+    def max_memory_mb(self) -> float:
+        return self.get("MaxMemoryMb", DEFAULT_MAX_MEMORY_MB)
+
+    def stored_params(self, params: np.ndarray) -> dict[str, np.ndarray]:
+        """The change, for `with_fields`, after which `params` are these."""
+        return {
+            LINEAR_TYPES[self.type]: _with_blocks_in_order(params, np.argsort(self._time_offsets).argsort())
+        }
+
+    def check(self) -> None:
+        """Refuse a linear component whose parts do not fit together."""
+        if self.is_linear:
+            _ = self.params, self.bias
+            memory_limit_as_float32(self.max_memory_mb)
+
+    @property
+    def _matrix(self) -> np.ndarray:
+        if not self.is_linear:
+            raise ThconvError(f"a {self.type} is no convolution, TDNN or affine layer")
+        return self[LINEAR_TYPES[self.type]]
+
+    @property
+    def _time_offsets(self) -> tuple[int, ...]:
+        return self["TimeOffsets"] if self.type == "TdnnComponent" else (0,)
 
     @classmethod
-    def read(cls, reader: Reader, component_type: str) -> "Component":
-        """What follows the opening token. Which tokens are there, and in what order, varies with its age."""
+    def read(cls, reader: Reader, component_type: str | None = None) -> "Component":
+        """Give the type only if the opening token is missing. The other tokens vary with a file's age."""
+        component_type = component_type or reader.read_token("the type of the component").strip("<>")
+        if component_type not in TYPES:
+            raise reader.error(
+                f"its type, {component_type}, is not supported: Kaldi's nnet3 has no such type"
+            )
         closing = f"</{component_type}>"
-        fields = {}
-        # Some old files close with the opening token.
-        while not (reader.accept(closing) or reader.accept(f"<{component_type}>")):
-            token = reader.peek_token()[1:-1]
-            codec = _codec(component_type, token)
-            if codec is None or not reader.accept(f"<{token}>"):
+        fields: dict[str, Any] = {}
+        while (token := reader.peek_token()) not in (closing, f"<{component_type}>"):
+            key = token[1:-1] + "+" * (token == "<IsGradient>" and "IsGradient" in fields)
+            codec = _codec(component_type, key)
+            if codec is None or key in fields or not reader.accept(f"<{token[1:-1]}>"):
                 raise reader.unexpected(f"a field of the component, or {closing}")
-            fields[token] = codec.read(reader)
-        return cls(component_type, fields)
+            fields[key] = codec.read(reader)
+        return cls(component_type, fields, reader.read_token() != closing)
 
     def write(self, writer: Writer) -> None:
         writer.write_token(f"<{self.type}>")
-        for token, value in self.fields.items():
-            codec = _codec(self.type, token)
+        for key, value in self.fields.items():
+            codec = _codec(self.type, key)
             assert codec  # or it could not have been read
-            writer.write_token(f"<{token}>")
+            writer.write_token(f"<{key.rstrip('+')}>")
             codec.write(writer, value)
-        writer.write_token(f"</{self.type}>")
+        writer.write_token(f"<{self.type}>" if self.closes_as_it_opens else f"</{self.type}>")
+
+
+def _with_blocks_in_order(matrix: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Its columns, cut into equal blocks and taken in that order. Uncopied, if that changes nothing."""
+    if (order == np.arange(len(order))).all():
+        return matrix
+    return matrix.reshape(len(matrix), len(order), -1).take(order, axis=1).reshape(matrix.shape)
+
+
+def _codec(component_type: str, key: str) -> Codec | None:
+    if (component_type, key) == (_COMPOSITE, "NumComponents"):
+        return Codec(_read_members, _write_members)
+    return codec_of(component_type, "IsGradient" if key == "IsGradient+" else key)
+
+
+def _read_members(reader: Reader) -> tuple[Component, ...]:
+    members = []
+    for _ in range(reader.read_int()):
+        if reader.peek_token().strip("<>") == _COMPOSITE:
+            raise reader.error(f"a {_COMPOSITE} cannot hold another")
+        members.append(Component.read(reader))
+    return tuple(members)
+
+
+def _write_members(writer: Writer, members: tuple[Component, ...]) -> None:
+    writer.write_int(len(members))
+    for member in members:
+        member.write(writer)

@@ -1,18 +1,19 @@
-"""An nnet3 file, `.raw` or `.mdl`, as it is stored: node lines, components and priors."""
+"""An nnet3 file, `.raw` or `.mdl`, as it is stored. Nodes may be unused, and may form cycles."""
 
+import os
 import re
-from dataclasses import dataclass
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from ..errors import ThconvError
-from ..formats.tokens import Reader
-from ..network.graph.meanings import COMPONENT_TYPES
+from ..errors import ThconvError, located
+from ..formats.matrices import read_stored
+from ..formats.tokens import Reader, Writer
 from .components import Component
 from .descriptors import Descriptor, parse_descriptor
-
-MAX_TRANSITION_MODEL_BYTES = 1 << 30
+from .transitions import TransitionModel
 
 FIRST_TOKENS = ("<Nnet3>", "<TransitionModel>")
 
@@ -32,13 +33,40 @@ class NodeLine:
     dim: int = 0  # of an input or a dim-range node
     dim_offset: int = 0
 
+    @property
+    def sources(self) -> list[str]:
+        """The nodes that it names as its input."""
+        return list(self.input.node_names()) if self.input else []
+
+
+@dataclass(frozen=True, eq=False)
+class AcousticModel:
+    """What a .mdl file holds around its network."""
+
+    transitions: TransitionModel
+    left_context: int  # as stored: Kaldi too works the contexts out again
+    right_context: int
+    priors: np.ndarray  # not logs; perhaps empty
+
 
 @dataclass(frozen=True, eq=False)
 class Nnet:
+    """Lines, nodes and components are in the file's order."""
+
     name: str  # of the file, for messages
-    nodes: dict[str, NodeLine]  # each after those that it reads
+    lines: tuple[str, ...]  # the text that describes the nodes
+    nodes: dict[str, NodeLine]  # what it says
     components: dict[str, Component]
-    priors: np.ndarray | None  # None in a .raw file, and perhaps empty in a .mdl
+    acoustic_model: AcousticModel | None = None  # None in a .raw file
+
+    @property
+    def priors(self) -> np.ndarray | None:
+        return self.acoustic_model.priors.astype(np.float32) if self.acoustic_model else None
+
+    @property
+    def num_pdfs(self) -> int | None:
+        """That of the transition model, if there is one."""
+        return self.acoustic_model.transitions.num_pdfs if self.acoustic_model else None
 
     @property
     def num_parameters(self) -> int:
@@ -48,15 +76,28 @@ class Nnet:
     def names_of(self, kind: str) -> list[str]:
         return [name for name, node in self.nodes.items() if node.kind == kind]
 
+    def as_raw(self) -> "Nnet":
+        return replace(self, acoustic_model=None)
+
+    def with_parameters(self, changes: Mapping[str, Mapping[str, Any]]) -> "Nnet":
+        """A copy with new values, by component and then by token. See `Component.with_fields`."""
+        components = dict(self.components)
+        for name, values in changes.items():
+            if name not in components:
+                raise ThconvError(f"{self.name} has no component called {name!r}")
+            with located(f"component {name}"):
+                components[name] = components[name].with_fields(values)
+        return replace(self, components=components)
+
     @classmethod
     def read(cls, reader: Reader) -> "Nnet":
         try:
-            is_acoustic_model = _skip_transition_model(reader)
+            transitions = TransitionModel.read(reader) if reader.peek_token() == "<TransitionModel>" else None
             if not reader.accept("<Nnet3>"):
                 raise reader.unexpected("an nnet3 model, which starts with <Nnet3>")
-            nodes = _in_order(_read_nodes(reader), reader.name)
+            lines, nodes = _read_nodes(reader)
             components = _read_components(reader)
-            priors = _read_priors(reader) if is_acoustic_model else None
+            acoustic_model = _read_acoustic_model(reader, transitions) if transitions else None
         except ThconvError as error:
             rest = reader.peek_word()
             if reader.peek(len(rest) + 1) == rest:  # nothing is left, or only the start of a token
@@ -65,37 +106,48 @@ class Nnet:
         for name, node in nodes.items():
             if node.kind == "component-node" and node.component not in components:
                 raise ThconvError(f"{reader.name}: node {name} uses the absent component {node.component}")
-        return cls(reader.name, nodes, components, priors)
+            if unknown := [source for source in node.sources if source not in nodes]:
+                raise ThconvError(f"{reader.name}: node {name} reads {unknown[0]}, but there is no such node")
+        return cls(reader.name, lines, nodes, components, acoustic_model)
+
+    def write(self, writer: Writer) -> None:
+        writer.exact = True
+        if self.acoustic_model:
+            self.acoustic_model.transitions.write(writer)
+        writer.write_token("<Nnet3>")
+        writer.write_bytes(os.fsencode("\n".join(("", *self.lines, "\n"))))  # text, even in a binary file
+        writer.write_token("<NumComponents>")
+        writer.write_int(len(self.components))
+        writer.end_line()
+        for name, component in self.components.items():
+            writer.write_token("<ComponentName>")
+            writer.write_token(name)
+            component.write(writer)
+            writer.end_line()
+        writer.write_token("</Nnet3>")
+        if self.acoustic_model:
+            _write_acoustic_model(writer, self.acoustic_model)
 
 
-def _skip_transition_model(reader: Reader) -> bool:
-    """Whether there is one."""
-    if not reader.accept("<TransitionModel>"):
-        return False
-    closing = b"</TransitionModel>"
-    if not reader.read_through(closing, MAX_TRANSITION_MODEL_BYTES).endswith(closing):
-        raise reader.unexpected(closing.decode())
-    return True
-
-
-def _read_nodes(reader: Reader) -> dict[str, NodeLine]:
-    nodes = {}
+def _read_nodes(reader: Reader) -> tuple[tuple[str, ...], dict[str, NodeLine]]:
+    lines, nodes = [], {}
     while not reader.accept("<NumComponents>"):
         line_number = reader.line_number
-        text = reader.read_line().partition("#")[0]
+        lines.append(reader.read_line())
+        text = lines[-1].partition("#")[0]
         if not text:
             continue
         try:
-            name, node = _parse_node(text)
+            name, node = parse_node(text)
             if name in nodes:
                 raise ThconvError(f"there are two nodes called {name}")
         except ThconvError as error:
             raise reader.error(str(error), line_number) from None
         nodes[name] = node
-    return nodes
+    return tuple(lines), nodes
 
 
-def _parse_node(text: str) -> tuple[str, NodeLine]:
+def parse_node(text: str) -> tuple[str, NodeLine]:
     kind, *pieces = re.split(r"\s+([\w-]+)=", text)
     values = {key: value.strip(" \t\"'") for key, value in zip(pieces[::2], pieces[1::2], strict=True)}
     if kind not in _KEYS_OF_NODE:
@@ -118,38 +170,32 @@ def _parse_node(text: str) -> tuple[str, NodeLine]:
     )
 
 
-def _in_order(nodes: dict[str, NodeLine], file_name: str) -> dict[str, NodeLine]:
-    sources = {name: list(node.input.node_names()) if node.input else [] for name, node in nodes.items()}
-    for name in nodes:
-        if unknown := [source for source in sources[name] if source not in nodes]:
-            raise ThconvError(f"{file_name}: node {name} reads {unknown[0]}, but there is no such node")
-    try:
-        return {name: nodes[name] for name in TopologicalSorter(sources).static_order()}
-    except CycleError as error:
-        raise ThconvError(
-            f"{file_name}: the network is recurrent ({' -> '.join(error.args[1])}), "
-            "but only feed-forward networks are supported"
-        ) from None
-
-
 def _read_components(reader: Reader) -> dict[str, Component]:
     components = {}
     for _ in range(reader.read_int()):
         reader.expect("<ComponentName>")
         name = reader.read_token("the name of a component")
+        if name in components:
+            raise reader.error(f"there are two components called {name}")
         reader.context = f"component {name}"
-        component_type = reader.read_token("the type of the component").strip("<>")
-        if component_type not in COMPONENT_TYPES:
-            raise reader.error(f"its type, {component_type}, is not supported")
-        components[name] = Component.read(reader, component_type)
+        components[name] = Component.read(reader)
         reader.context = ""
     reader.expect("</Nnet3>")
     return components
 
 
-def _read_priors(reader: Reader) -> np.ndarray:
-    for token in ("<LeftContext>", "<RightContext>"):  # Kaldi too works these out again
-        reader.expect(token)
-        reader.read_int()
+def _read_acoustic_model(reader: Reader, transitions: TransitionModel) -> AcousticModel:
+    reader.expect("<LeftContext>")
+    left_context = reader.read_int()
+    reader.expect("<RightContext>")
+    right_context = reader.read_int()
     reader.expect("<Priors>")
-    return reader.read_vector()
+    return AcousticModel(transitions, left_context, right_context, read_stored(reader, "vector", np.float32))
+
+
+def _write_acoustic_model(writer: Writer, model: AcousticModel) -> None:
+    for token, context in (("<LeftContext>", model.left_context), ("<RightContext>", model.right_context)):
+        writer.write_token(token)
+        writer.write_int(context)
+    writer.write_token("<Priors>")
+    writer.write_array(model.priors, model.priors.dtype == np.float64)

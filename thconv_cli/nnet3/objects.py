@@ -2,31 +2,66 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
+from math import sqrt
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..errors import ThconvError
+from ..errors import ThconvError, located
 from ..formats.matrices import describe_shape, read_array
 from ..formats.names import Filename, parse_input
 from ..formats.text import numbered_lines
 from ..formats.tokens import Reader, load_one, open_writer
-from ..plan.component import LEARNING_TOKENS, TYPE, ConvolutionComponent
 from ..plan.computation import ConvolutionComputation
-from ..plan.config import ConvolutionConfig, config_from_lines
+from ..plan.config import TYPE, config_from_lines
 from ..plan.index_text import parse_index_text, read_index_text
 from ..plan.indexes import as_indexes, read_index_vector, write_index_vector
 from ..plan.io import ConvolutionComputationIo
-from ..plan.model import ConvolutionModel
+from ..plan.limits import DEFAULT_MAX_MEMORY_MB
+from ..plan.model import ConvolutionModel, Offset, model_of_config
 from ..plan.plan import Plan, read_rest_of_plan
+from .components import Component
+from .fields import LEARNING_TOKENS
+from .nnet import FIRST_TOKENS, Nnet
+
+
+@dataclass(frozen=True)
+class ConvolutionConfig:
+    """What thconv uses of a config. The keys that steer training are checked, then dropped."""
+
+    model: ConvolutionModel
+    max_memory_mb: float = DEFAULT_MAX_MEMORY_MB
+    param_stddev: float = -1.0  # negative for 1 / sqrt(number of inputs to an output)
+    bias_stddev: float = 0.0
+    init_unit: bool = False
+
+    @classmethod
+    def from_values(cls, values: dict[str, Any], name: str) -> "ConvolutionConfig":
+        keys = values.keys() & {"max-memory-mb", "param-stddev", "bias-stddev", "init-unit"}
+        return cls(model_of_config(values, name), **{key.replace("-", "_"): values[key] for key in keys})
+
+    def initial_weights(self, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """Parameters and bias. The numbers follow Kaldi's distributions, but not its generator."""
+        model, rng = self.model, np.random.default_rng(seed)
+        shape = (model.param_rows, model.param_cols)
+        if self.init_unit:
+            first_column = model.offsets.index(Offset(0, 0)) * model.num_filters_in
+            params = np.eye(*shape, k=first_column, dtype=np.float32)
+        else:
+            params = rng.standard_normal(shape, np.float32)
+            params *= self.param_stddev if self.param_stddev >= 0 else 1 / sqrt(model.param_cols)
+        return params, rng.normal(0.0, self.bias_stddev, model.param_rows).astype(np.float32)
+
 
 # An array of integers is an index list. One of floats is a matrix or a vector.
 Writable: TypeAlias = (
-    Plan
+    Nnet
+    | Component
+    | Plan
     | ConvolutionComputation
     | ConvolutionModel
     | ConvolutionComputationIo
-    | ConvolutionComponent
     | np.ndarray
 )
 Object: TypeAlias = Writable | ConvolutionConfig
@@ -36,7 +71,7 @@ _KINDS = {
     ConvolutionComputation: "a bare computation",
     ConvolutionModel: "a model",
     ConvolutionComputationIo: "an io",
-    ConvolutionComponent: "a component",
+    Nnet: "a network",
     ConvolutionConfig: "a config",
 }
 _RANGES_AS_ARGUMENT = re.compile(r"\s*(\[\s*[(\]]|\(\s*[-+\d])[^|]*")
@@ -45,7 +80,7 @@ _TEXT_MATRIX = re.compile(rb"\[\s*[^\s(#\]]")
 
 
 def read_object(rxfilename: Filename) -> Any:
-    """A plan, computation, model, io, component, index list, matrix or vector. A config gives its model."""
+    """A network, component, plan, computation, model (a config's too), io, index list, matrix or vector."""
     found = load(rxfilename)
     return found.model if isinstance(found, ConvolutionConfig) else found
 
@@ -53,7 +88,9 @@ def read_object(rxfilename: Filename) -> Any:
 def write_object(value: Writable, wxfilename: Filename, binary: bool = True) -> None:
     """Write any object that `read_object` returns, as Kaldi would."""
     if not isinstance(value, Writable):
-        raise ThconvError(f"cannot write a {type(value).__name__}: it is no plan, part of a plan or array")
+        raise ThconvError(
+            f"cannot write a {type(value).__name__}: it is no network, plan, part of one, or array"
+        )
     with open_writer(wxfilename, binary) as writer:
         if not isinstance(value, np.ndarray):
             value.write(writer)
@@ -81,7 +118,7 @@ def load_config(rxfilename: Filename) -> ConvolutionConfig:
 def as_config(found: Object) -> ConvolutionConfig | None:
     if isinstance(found, ConvolutionModel):
         return ConvolutionConfig(found)
-    if isinstance(found, ConvolutionComponent):
+    if isinstance(found, Component) and found.is_linear:
         return ConvolutionConfig(found.model, found.max_memory_mb)
     return found if isinstance(found, ConvolutionConfig) else None
 
@@ -105,11 +142,14 @@ def is_index_list(found: Object) -> bool:
 def describe(found: Object) -> str:
     if isinstance(found, np.ndarray):
         return "an index list" if is_index_list(found) else describe_shape(found.shape)
-    return _KINDS[type(found)]
+    return f"a component of type {found.type}" if isinstance(found, Component) else _KINDS[type(found)]
 
 
 def wrong_kind(rxfilename: Filename, found: Object, wanted: str) -> ThconvError:
-    return ThconvError(f"{parse_input(rxfilename).shown} holds {describe(found)}, but {wanted} is wanted")
+    problem = f"{parse_input(rxfilename).shown} holds {describe(found)}, but {wanted} is wanted"
+    if isinstance(found, Nnet):
+        problem += ". Run it with `thconv compute`, or take out a layer with `thconv copy --component=NAME`"
+    return ThconvError(problem)
 
 
 def read_any(reader: Reader) -> Object:
@@ -121,19 +161,26 @@ def read_any(reader: Reader) -> Object:
         return read_rest_of_plan(reader, computation) if is_plan else computation
     if token in ("<ConvolutionModel>", "<NumFiltersIn>"):
         return ConvolutionModel.read(reader)
-    if token in (f"<{TYPE}>", *LEARNING_TOKENS):
-        return ConvolutionComponent.read(reader)
+    if token in FIRST_TOKENS:
+        return Nnet.read(reader)
+    if re.fullmatch(r"<\w+Component>", token) or token in LEARNING_TOKENS:
+        component = Component.read(reader, TYPE if token in LEARNING_TOKENS else None)
+        with located(reader.name):
+            component.check()
+        return component
     if token == "<ConvCompIo>":
         return ConvolutionComputationIo.read(reader)
     if token == "<I1V>":
         return read_index_vector(reader)
     if not token or token.startswith("<"):
-        raise reader.unexpected("a config, model, component, plan, computation, io, index list or matrix")
+        raise reader.unexpected(
+            "a config, model, component, network, plan, computation, io, index list or matrix"
+        )
     if reader.binary or _TEXT_MATRIX.match(reader.peek(256)):
         return read_array(reader, "matrix or vector")
     if _INDEX_TEXT.match(token):
         return read_index_text(reader)
-    return config_from_lines(numbered_lines(reader), reader.name)
+    return ConvolutionConfig.from_values(config_from_lines(numbered_lines(reader), reader.name), reader.name)
 
 
 def _read_indexes(reader: Reader) -> np.ndarray:

@@ -1,13 +1,14 @@
 """The parts that an object can be taken apart into."""
 
-from ..errors import ThconvError
-from ..plan.component import ConvolutionComponent
+from ..errors import ThconvError, located
+from ..formats.text import did_you_mean
 from ..plan.computation import ConvolutionComputation
-from ..plan.config import ConvolutionConfig
 from ..plan.io import ConvolutionComputationIo
 from ..plan.model import ConvolutionModel
 from ..plan.plan import Plan
-from .objects import Object, Writable, describe
+from .components import Component
+from .nnet import Nnet
+from .objects import ConvolutionConfig, Object, Writable, describe
 
 _PLAN_PARTS = (
     "computation",
@@ -20,7 +21,6 @@ _PLAN_PARTS = (
 )
 PARTS = (*_PLAN_PARTS, "params", "bias")
 
-_PARTS_OF = {Plan: _PLAN_PARTS, ConvolutionComponent: ("model", "params", "bias")}
 _PART_ITSELF = {
     ConvolutionComputation: "computation",
     ConvolutionModel: "model",
@@ -28,12 +28,23 @@ _PART_ITSELF = {
 }
 
 
+def component_part(nnet: Nnet, name: str, part: str | None) -> Writable:
+    if name not in nnet.components:
+        raise ThconvError(f"there is no component called {name!r}{did_you_mean(name, nnet.components)}")
+    with located(f"component {name}"):
+        return part_of(nnet.components[name], part)
+
+
 def part_of(found: Object, part: str | None) -> Writable:
     """The named part, or all of the object for None. All that a config holds is its model."""
     whole = found.model if isinstance(found, ConvolutionConfig) else found
     if part is None or part == _PART_ITSELF.get(type(whole)):
         return whole
-    parts = _PARTS_OF.get(type(whole), ())
+    if isinstance(whole, Nnet):
+        raise ThconvError(f"a network has no part '{part}': name one of its layers with --component")
+    parts: tuple[str, ...] = _PLAN_PARTS if isinstance(whole, Plan) else ()
+    if isinstance(whole, Component) and whole.is_linear:
+        parts = ("model", "params") if whole.bias is None else ("model", "params", "bias")
     if part not in parts:
         others = f"; its parts are {', '.join(parts)}" if parts else ""
         raise ThconvError(f"{describe(found)} has no part '{part}'{others}")

@@ -1,60 +1,31 @@
 """The config line of a TimeHeightConvolutionComponent, which may be spread over lines with comments."""
 
-import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import pairwise, product
-from math import isfinite, sqrt
+from itertools import pairwise
+from math import isfinite
 from typing import Any
 
-import numpy as np
-
 from ..errors import ThconvError, located
-from ..formats.limits import MAX_MAP_ENTRIES, check_limit
 from ..formats.matrices import parse_float
 from ..formats.text import did_you_mean, numbered_lines
 from ..formats.tokens import Reader
-from .component import TYPE
 from .index_text import parse_int32
-from .limits import DEFAULT_MAX_MEMORY_MB, memory_limit_as_float32
-from .model import ConvolutionModel, Offset
+from .limits import memory_limit_as_float32
 
-log = logging.getLogger(__name__)
+TYPE = "TimeHeightConvolutionComponent"
+MANDATORY = ("num-filters-in", "num-filters-out", "height-in", "height-out")
 
 _KEY = re.compile(r"(?<!\S)([A-Za-z][^\s=]*)\s*=")
-_MANDATORY = ("num-filters-in", "num-filters-out", "height-in", "height-out")
 
 
-@dataclass(frozen=True)
-class ConvolutionConfig:
-    """What thconv uses of a config. The keys that steer training are checked, then dropped."""
-
-    model: ConvolutionModel
-    max_memory_mb: float = DEFAULT_MAX_MEMORY_MB
-    param_stddev: float = -1.0  # negative for 1 / sqrt(number of inputs to an output)
-    bias_stddev: float = 0.0
-    init_unit: bool = False
-
-    def initial_weights(self, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-        """Parameters and bias. The numbers follow Kaldi's distributions, but not its generator."""
-        model, rng = self.model, np.random.default_rng(seed)
-        shape = (model.param_rows, model.param_cols)
-        if self.init_unit:
-            first_column = model.offsets.index(Offset(0, 0)) * model.num_filters_in
-            params = np.eye(*shape, k=first_column, dtype=np.float32)
-        else:
-            params = rng.standard_normal(shape, np.float32)
-            params *= self.param_stddev if self.param_stddev >= 0 else 1 / sqrt(model.param_cols)
-        return params, rng.normal(0.0, self.bias_stddev, model.param_rows).astype(np.float32)
-
-
-def parse_config(text: str, name: str = "the config") -> ConvolutionConfig:
+def parse_config(text: str, name: str = "the config") -> dict[str, Any]:
     return config_from_lines(numbered_lines(Reader.from_bytes(os.fsencode(text), name)), name)
 
 
-def config_from_lines(lines: Iterable[tuple[int, str]], name: str) -> ConvolutionConfig:
+def config_from_lines(lines: Iterable[tuple[int, str]], name: str) -> dict[str, Any]:
+    """The values by key, each checked on its own."""
     values: dict[str, Any] = {}
     for number, line in lines:
         if line.startswith("component-node"):
@@ -66,14 +37,7 @@ def config_from_lines(lines: Iterable[tuple[int, str]], name: str) -> Convolutio
                 line = line.removeprefix("component")
             for key, value in _parse_line(line):
                 values.setdefault(key, value)  # Of a repeated key the first wins, as in Kaldi.
-    with located(name):
-        model = _make_model(values)
-        if values.get("init-unit"):
-            _check_unit_is_possible(model)
-    if unused := model.unused_heights():
-        log.warning(f"{name}: {len(unused)} of the input heights are never used; the first is {unused[0]}")
-    keys = ("max-memory-mb", "param-stddev", "bias-stddev", "init-unit")
-    return ConvolutionConfig(model, **{key.replace("-", "_"): values[key] for key in keys if key in values})
+    return values
 
 
 def _parse_line(line: str) -> Iterator[tuple[str, Any]]:
@@ -89,44 +53,6 @@ def _parse_line(line: str) -> Iterator[tuple[str, Any]]:
         with located(key):
             value = _PARSERS[key](text)
         yield key, value
-
-
-def _make_model(values: dict[str, Any]) -> ConvolutionModel:
-    if missing := [key for key in _MANDATORY if key not in values]:
-        raise ThconvError(f"the config lacks {', '.join(missing)}")
-    offsets = _offsets(values)
-    model = ConvolutionModel(
-        num_filters_in=values["num-filters-in"],
-        num_filters_out=values["num-filters-out"],
-        height_in=values["height-in"],
-        height_out=values["height-out"],
-        height_subsample_out=values.get("height-subsample-out", 1),
-        offsets=offsets,
-        required_time_offsets=values.get("required-time-offsets") or [time for time, _ in offsets],
-    )
-    model.validate()
-    return model
-
-
-def _offsets(values: dict[str, Any]) -> list[tuple[int, int]]:
-    given = [key for key in ("offsets", "time-offsets", "height-offsets") if key in values]
-    if given == ["offsets"]:
-        return sorted(values["offsets"])
-    if given == ["time-offsets", "height-offsets"]:
-        times, heights = values["time-offsets"], values["height-offsets"]
-        check_limit("the number of offsets", len(times) * len(heights), MAX_MAP_ENTRIES)
-        return list(product(times, heights))
-    raise ThconvError(
-        "the config needs either offsets, or both time-offsets and height-offsets, "
-        f"but has {' and '.join(given) or 'none of them'}"
-    )
-
-
-def _check_unit_is_possible(model: ConvolutionModel) -> None:
-    if model.num_filters_in != model.num_filters_out:
-        raise ThconvError("init-unit=true needs num-filters-in and num-filters-out to be equal")
-    if Offset(0, 0) not in model.offsets:
-        raise ThconvError("init-unit=true needs the offset 0,0")
 
 
 def _rising_ints(text: str) -> list[int]:
@@ -184,7 +110,7 @@ def _component_type(text: str) -> str:
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "name": str,
     "type": _component_type,
-    **dict.fromkeys((*_MANDATORY, "height-subsample-out", "rank-in", "rank-out"), parse_int32),
+    **dict.fromkeys((*MANDATORY, "height-subsample-out", "rank-in", "rank-out"), parse_int32),
     "offsets": _pairs,
     "time-offsets": _rising_ints,
     "height-offsets": _rising_ints,

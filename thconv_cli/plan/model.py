@@ -1,19 +1,23 @@
 """The structure of a convolution, without its parameters."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, product
 from math import gcd
 from operator import index
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import ThconvError, located
 from ..formats.limits import MAX_DIM, MAX_MAP_ENTRIES, MAX_PARAMS, check_limit
 from ..formats.tokens import Reader, Writer
+from .config import MANDATORY, parse_config
 from .limits import INT32_MAX
+
+log = logging.getLogger(__name__)
 
 _SIZES = {
     "<NumFiltersIn>": "num_filters_in",
@@ -76,9 +80,7 @@ class ConvolutionModel:
     @staticmethod
     def from_config(text: str) -> "ConvolutionModel":
         """The model of a TimeHeightConvolutionComponent's config line."""
-        from .config import parse_config  # which imports this module
-
-        return parse_config(text).model
+        return model_of_config(parse_config(text), "the config")
 
     @cached_property
     def all_time_offsets(self) -> tuple[int, ...]:
@@ -223,3 +225,51 @@ class ConvolutionModel:
         writer.write_token("<RequiredTimeOffsets>")
         writer.write_ints(self.required_time_offsets)
         writer.write_token("</ConvolutionModel>")
+
+
+def model_of_config(values: dict[str, Any], name: str) -> ConvolutionModel:
+    with located(name):
+        model = _make_model(values)
+        if values.get("init-unit"):
+            _check_unit_is_possible(model)
+    if unused := model.unused_heights():
+        log.warning(f"{name}: {len(unused)} of the input heights are never used; the first is {unused[0]}")
+    return model
+
+
+def _make_model(values: dict[str, Any]) -> ConvolutionModel:
+    if missing := [key for key in MANDATORY if key not in values]:
+        raise ThconvError(f"the config lacks {', '.join(missing)}")
+    offsets = _offsets(values)
+    model = ConvolutionModel(
+        num_filters_in=values["num-filters-in"],
+        num_filters_out=values["num-filters-out"],
+        height_in=values["height-in"],
+        height_out=values["height-out"],
+        height_subsample_out=values.get("height-subsample-out", 1),
+        offsets=offsets,
+        required_time_offsets=values.get("required-time-offsets") or [time for time, _ in offsets],
+    )
+    model.validate()
+    return model
+
+
+def _offsets(values: dict[str, Any]) -> list[tuple[int, int]]:
+    given = [key for key in ("offsets", "time-offsets", "height-offsets") if key in values]
+    if given == ["offsets"]:
+        return sorted(values["offsets"])
+    if given == ["time-offsets", "height-offsets"]:
+        times, heights = values["time-offsets"], values["height-offsets"]
+        check_limit("the number of offsets", len(times) * len(heights), MAX_MAP_ENTRIES)
+        return list(product(times, heights))
+    raise ThconvError(
+        "the config needs either offsets, or both time-offsets and height-offsets, "
+        f"but has {' and '.join(given) or 'none of them'}"
+    )
+
+
+def _check_unit_is_possible(model: ConvolutionModel) -> None:
+    if model.num_filters_in != model.num_filters_out:
+        raise ThconvError("init-unit=true needs num-filters-in and num-filters-out to be equal")
+    if Offset(0, 0) not in model.offsets:
+        raise ThconvError("init-unit=true needs the offset 0,0")

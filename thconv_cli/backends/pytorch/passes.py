@@ -45,9 +45,6 @@ class Passes(ABC):
         """In the shape of Kaldi's parameter matrix."""
 
 
-Form = Passes
-
-
 def choose_form(computation: ConvolutionComputation) -> Passes:
     if all(_is_a_matrix(computation, step) for step in computation.steps):
         return Products(computation)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
 from math import lcm
 
 import numpy as np
@@ -33,17 +34,29 @@ def lower(nnet: Nnet, output_node: str) -> Graph:
             f"the network has no input-node called {INPUT!r}, so there is nowhere to put features"
         )
 
-    wanted = {output_node}
-    for name, line in reversed(nnet.nodes.items()):
-        if name in wanted and line.input:
-            wanted.update(line.input.node_names())
     builder = _Builder(nnet)
-    for name, line in nnet.nodes.items():
-        if name in wanted:
-            with located(f"node {name}"):
-                builder.add_line(name, line)
+    for name in _needed_in_order(nnet, output_node):
+        with located(f"node {name}"):
+            builder.add_line(name, nnet.nodes[name])
     builder.add(OUTPUT, Identity(), [Edge(output_node)])
     return builder.graph
+
+
+def _needed_in_order(nnet: Nnet, output_node: str) -> list[str]:
+    """The nodes that it depends on, each after those that it reads."""
+    needed, unvisited = set(), [output_node]
+    while unvisited:
+        if (name := unvisited.pop()) not in needed:
+            needed.add(name)
+            unvisited += nnet.nodes[name].sources
+    sources = {name: line.sources for name, line in nnet.nodes.items() if name in needed}
+    try:
+        return list(TopologicalSorter(sources).static_order())
+    except CycleError as error:
+        cycle = " -> ".join(error.args[1])
+        raise ThconvError(
+            f"the network is recurrent ({cycle}), but only feed-forward ones are supported"
+        ) from None
 
 
 def followed_by(graph: Graph, name: str, op: Op) -> Graph:
@@ -97,6 +110,8 @@ class _Builder:
     def _add_component(self, name: str, component_name: str, edge: Edge) -> None:
         component = self._nnet.components[component_name]
         with located(f"component {component_name}"):
+            if component.type not in COMPONENT_TYPES:
+                raise ThconvError(f"its type, {component.type}, is not supported")
             input_dim, ops = COMPONENT_TYPES[component.type](component)
             if input_dim != self._dim(edge):
                 raise ThconvError(f"it takes {input_dim} columns, but its input has {self._dim(edge)}")

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...backends.base import Epilogue
 from ...errors import ThconvError
-from ...nnet3.components import Component
+from ...nnet3.components import LINEAR_TYPES, Component
 from ..ops.base import Op
 from ..ops.convolution import ConvOp
 from ..ops.frame_ops import (
@@ -41,20 +41,8 @@ def _check_multiple(what: str, size: int, of_what: str, divisor: int) -> None:
         raise ThconvError(f"its {what} is {size}, which is not a multiple of its {of_what}, {divisor}")
 
 
-def _bias(component: Component) -> Epilogue:
-    bias = component.get("BiasParams")
-    return Epilogue(bias if bias is not None and bias.size else None)
-
-
-def _convolution(component: Component) -> Meaning:
-    op = ConvOp(component["Model"], component["LinearParams"], _bias(component))
-    return Meaning(op.model.input_dim, [op])
-
-
-def _affine(component: Component) -> Meaning:
-    params = component["Params" if component.type == "LinearComponent" else "LinearParams"]
-    time_offsets = component["TimeOffsets"] if component.type == "TdnnComponent" else (0,)
-    op = ConvOp.over_time(time_offsets, params, _bias(component))
+def _linear(component: Component) -> Meaning:
+    op = ConvOp(component.model, component.params, Epilogue(component.bias))
     return Meaning(op.model.input_dim, [op])
 
 
@@ -159,12 +147,7 @@ def _attention(component: Component) -> Meaning:
 
 
 COMPONENT_TYPES: dict[str, Callable[[Component], Meaning]] = {
-    "TimeHeightConvolutionComponent": _convolution,
-    "TdnnComponent": _affine,
-    "NaturalGradientAffineComponent": _affine,
-    "AffineComponent": _affine,
-    "FixedAffineComponent": _affine,
-    "LinearComponent": _affine,
+    **dict.fromkeys(LINEAR_TYPES, _linear),
     "RectifiedLinearComponent": _plain(Activation("relu")),
     "SigmoidComponent": _plain(Activation("sigmoid")),
     "TanhComponent": _plain(Activation("tanh")),

@@ -36,12 +36,9 @@ class Chunk:
         """Chunks that agree in this can run side by side."""
         return self.window, self.outputs, self.varying
 
-    @property
-    def sources(self) -> np.ndarray:
-        """The utterance's frame at each time of the window."""
-        return (self.start + np.arange(self.window.start, self.window.stop)).clip(
-            self.frames[0], self.frames[-1]
-        )
+    def sources(self, times: range) -> np.ndarray:
+        """The utterance's frame at each of these times."""
+        return (self.start + np.arange(times.start, times.stop)).clip(self.frames[0], self.frames[-1])
 
 
 @dataclass(frozen=True)

@@ -115,12 +115,13 @@ class Runner:
         """Run chunks of one shape, in even blocks, so that memory does not grow with their length."""
         backend, first = self.program.backend, images[0].chunk
         ivectors = [task.chunk.ivector for task in images if task.chunk.ivector is not None]
-        sources = np.stack([task.first_frame + task.chunk.sources for task in images], 1)
+        size = ceil(len(first.window) / ceil(len(first.window) * len(images) / block_frames))
         with backend.running():
             uploaded = backend.upload(np.stack(ivectors)) if ivectors else None
             run = Run(self.program, first.window, first.outputs, len(images), uploaded, first.varying)
             done = 0
-            for block in np.array_split(sources, min(len(sources), ceil(sources.size / block_frames))):
+            for times in (first.window[row : row + size] for row in range(0, len(first.window), size)):
+                block = np.stack([task.first_frame + task.chunk.sources(times) for task in images], 1)
                 output = run.push(backend.take(frames, block.ravel(), 0).reshape(*block.shape, -1))
                 for task, rows in zip(images, backend.download(output.swapaxes(0, 1)), strict=True):
                     wanted = task.rows[done : done + len(rows)]
