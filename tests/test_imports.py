@@ -10,9 +10,8 @@ from .conftest import ROOT
 
 # A part imports only from itself and those before it. "*" stands for a package's modules that are not named.
 ORDERS = {
-    "thconv_cli": (
-        "errors arguments formats tables plan nnet3 backends walk layer network lyra features report commands *"
-    ),
+    "thconv_cli": """errors arguments formats tables plan nnet3 backends walk layer network lyra features
+        report commands *""",
     "thconv_cli.formats": "* tables",
     "thconv_cli.network": "limits ops graph runtime *",
     "thconv_cli.commands": "common *",
@@ -21,7 +20,7 @@ ORDERS = {
 
 def read_sources():
     """{module: text}. A package's module is `package.__init__`."""
-    paths = sorted(ROOT.glob("thconv_cli/**/*.py"))
+    paths = sorted([*ROOT.glob("thconv_cli/**/*.py"), *ROOT.glob("thconv_cli/**/*.pyi")])
     return {".".join(path.relative_to(ROOT).with_suffix("").parts): path.read_text("utf-8") for path in paths}
 
 
@@ -111,6 +110,6 @@ def test_an_import_against_the_order_is_found(sources, imports, module, line, ot
 
 
 def test_a_circle_inside_one_folder_is_found(sources, imports):
-    changed = planted(sources, imports, "formats.source", "from .tokens import TokenReader")
+    changed = planted(sources, imports, "formats.source", "from .tokens import Reader")
     assert against_the_order(changed) == set()
     assert {"thconv_cli.formats.source", "thconv_cli.formats.tokens"} <= set(circle(changed))

@@ -8,7 +8,7 @@ import argparse
 
 import numpy as np
 
-from thconv_cli.formats.tables import read_table, write_table
+from thconv_cli import read_table, write_table
 
 RT60_FRAMES = 30  # the room's echo falls by 60 dB in 0.3 s
 BINS_PER_BAND = 4

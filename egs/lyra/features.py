@@ -11,8 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from thconv_cli import ThconvError
-from thconv_cli.formats.tables import write_table
+from thconv_cli import ThconvError, write_table
 
 RATE, HOP, WINDOW, FFT_SIZE = 16000, 640, 1280, 2048
 TOP_HZ = 7920

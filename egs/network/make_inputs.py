@@ -9,8 +9,7 @@ import sys
 
 import numpy as np
 
-from thconv_cli import ThconvError, read_network
-from thconv_cli.formats.tables import read_table, write_table
+from thconv_cli import ThconvError, read_network, read_table, write_table
 
 
 def make_inputs(model: str, rspecifier: str, folder: str, fit: bool) -> None:

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.conftest import ROOT
@@ -31,7 +32,17 @@ def test_a_model_comes_back_byte_for_byte(shared, thconv, name):
 def test_kaldi_reads_our_other_form_as_it_reads_the_original(shared, kaldi, thconv, workdir, name):
     path, program = CONFORMANCE / name, "nnet3-am-copy" if name.endswith(".mdl") else "nnet3-copy"
     thconv("copy", f"--binary={not path.read_bytes().startswith(bytes(1))}", path, "ours")
-    assert kaldi(program, "ours", "-") == kaldi(program, path, "-")
+    kaldi(program, "ours", "got")
+    kaldi(program, path, "wanted")
+    got, wanted = read_object("got"), read_object("wanted")
+    assert got.lines == wanted.lines and list(got.components) == list(wanted.components)
+    for ours, theirs in zip(got.components.values(), wanted.components.values(), strict=True):
+        assert list(ours.fields) == list(theirs.fields)
+        for token, array in theirs.parameters.items():
+            assert np.array_equal(ours.parameters[token], array)
+        for token, value in theirs.fields.items():
+            if isinstance(value, np.ndarray | float):  # Kaldi reads statistics from text as doubles
+                np.testing.assert_allclose(ours.fields[token], value, rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name.endswith(".mdl")] or ["none"])

@@ -233,6 +233,8 @@ def tf32_preferred():
     torch.set_float32_matmul_precision("highest")
 
 
+@pytest.mark.gpu  # a CPU has no TF32, so there it could not fail
+@pytest.mark.parametrize("torch_device", ["cuda"], indirect=True)
 @pytest.mark.parametrize("offsets", [SQUARE, CROSS, "offsets=0,0"])
 def test_results_are_true_float32_whatever_the_process_prefers(torch_engine, rng, offsets, tf32_preferred):
     """TF32 would leave errors near 3e-4. The layer is large enough for a GPU to choose its tensor cores."""

@@ -79,19 +79,26 @@ class Backend(ArrayOps, ABC):
     num_threads: int
     batching = Batching()
 
-    @abstractmethod
     def prepare(
         self,
         computation: ConvolutionComputation,
         params: np.ndarray,
-        epilogue: Epilogue = Epilogue(),
-        options: KernelOptions = KernelOptions(),
+        epilogue: Epilogue | None = None,
+        options: KernelOptions | None = None,
     ) -> Kernel:
         """Bind weights, (num_filters_out, taps * num_filters_in), which the caller then leaves unchanged.
 
         The computation's frame and image counts say only what size of call to tune for. Each pass
         packs its weights when it first runs.
         """
+        return self._kernel(
+            computation, self.upload(params), epilogue or Epilogue(), options or KernelOptions()
+        )
+
+    @abstractmethod
+    def _kernel(
+        self, computation: ConvolutionComputation, params: Array, epilogue: Epilogue, options: KernelOptions
+    ) -> Kernel: ...
 
     def upload(self, array: np.ndarray) -> Array:
         array = np.ascontiguousarray(array, dtype=np.float32)

@@ -126,11 +126,11 @@ class NumpyBackend(Backend):
         if not available_isas():
             self.description += ", since the C kernels were not built: reinstall with a C compiler for speed"
 
-    def prepare(
+    def _kernel(
         self,
         computation: ConvolutionComputation,
         params: np.ndarray,
-        epilogue: Epilogue = Epilogue(),
-        options: KernelOptions = KernelOptions(),
+        epilogue: Epilogue,
+        options: KernelOptions,
     ) -> Kernel:
-        return NumpyKernel(computation, self.upload(params), epilogue)
+        return NumpyKernel(computation, params, epilogue)

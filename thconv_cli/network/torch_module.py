@@ -155,5 +155,5 @@ class _Tensors(TorchArrayOps, Backend):
     def upload(self, array: Any) -> Tensor:
         return array if isinstance(array, Tensor) else _call.get()[1].new_tensor(array)
 
-    def prepare(self, *_: Any, **__: Any) -> Any:
+    def _kernel(self, *_: Any) -> Any:
         raise AssertionError("convolutions run on `Passes`")

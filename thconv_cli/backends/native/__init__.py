@@ -16,21 +16,15 @@ class NativeBackend(Backend):
         self.isa = choose_isa()
         self.description = f"native ({self.isa}, {num_threads} thread{'s' if num_threads > 1 else ''})"
 
-    def prepare(
+    def _kernel(
         self,
         computation: ConvolutionComputation,
         params: np.ndarray,
-        epilogue: Epilogue = Epilogue(),
-        options: KernelOptions = KernelOptions(),
+        epilogue: Epilogue,
+        options: KernelOptions,
     ) -> Kernel:
         from .kernel import NativeKernel  # needs the extension, which choose_isa has found by now
 
         return NativeKernel(
-            computation,
-            self.upload(params),
-            epilogue,
-            options,
-            self.algorithm,
-            self.isa,
-            self.num_threads,
+            computation, params, epilogue, options, self.algorithm, self.isa, self.num_threads
         )

@@ -36,12 +36,8 @@ class TorchBackend(TorchArrayOps, Backend):
             details = f"{num_threads} thread{'s' if num_threads > 1 else ''}"
         self.description = f"torch ({self.device}, {details})"
 
-    def prepare(
-        self,
-        computation: ConvolutionComputation,
-        params: np.ndarray,
-        epilogue: Epilogue = Epilogue(),
-        options: KernelOptions = KernelOptions(),
+    def _kernel(
+        self, computation: ConvolutionComputation, params: Tensor, epilogue: Epilogue, options: KernelOptions
     ) -> Kernel:
         return TorchKernel(self, computation, params, epilogue)
 
@@ -85,15 +81,11 @@ class TorchKernel(Kernel):
     """Its weights go to the device once, and stay in Kaldi's layout."""
 
     def __init__(
-        self,
-        backend: TorchBackend,
-        computation: ConvolutionComputation,
-        params: np.ndarray,
-        epilogue: Epilogue,
+        self, backend: TorchBackend, computation: ConvolutionComputation, params: Tensor, epilogue: Epilogue
     ) -> None:
         self._running = backend.running
         self._form = choose_form(computation)
-        self._weights = self._form.weights(backend.upload(params))
+        self._weights = self._form.weights(params)
         self._epilogue = epilogue
         self._bias, self._scale, self._offset = (
             None if vector is None else backend.upload(vector)
