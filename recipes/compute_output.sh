@@ -60,6 +60,11 @@ elif [[ -n $online_ivector_dir ]]; then
   options+=(--online-ivector-period="$(tr -d '[:space:]' <"$online_ivector_dir/ivector_period")")
 fi
 
+ivector_id=${online_ivector_dir:-$(dirname "${ivectors:-/dev/null}")}/final.ie.id model_id=$(dirname "$model")/final.ie.id
+if [[ -f $ivector_id && -f $model_id && $(<"$ivector_id") != "$(<"$model_id")" ]]; then
+  say "WARNING: $ivector_id and $model_id differ: the model was trained with another extractor" >&2
+fi
+
 cmvn_opts=$(dirname "$model")/cmvn_opts
 if [[ -f $cmvn_opts ]] && ! grep -q 'norm[-_]means=false' "$cmvn_opts"; then
   say "WARNING: $cmvn_opts asks for normalised features, and this recipe takes $feats as it is" >&2
@@ -81,8 +86,9 @@ job_inputs() { printf '%s\n' "$weights" "$ivector_option" "${options[@]}"; }
 
 start "${arguments[2]}"
 [[ ! $feats -ef $dir/output.scp ]] || die "$feats is both the input and the output"
+reserved=("$dir"/output.scp "$dir"/output.*.{ark,scp})
+split_data "${split_options[@]}" --also-reads={"$model","$params","$bias"} "$feats"
 rm -f "$dir/output.scp"
-split_data "${split_options[@]}" "$feats"
 
 if ((${stage:-1} <= 1)); then
   say "stage 1: computing in $nj jobs"

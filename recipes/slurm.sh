@@ -38,18 +38,22 @@ batch_script() {
 # A controller that does not answer has not finished the jobs.
 is_queued() {
   local arrays
-  arrays=$(squeue --noheader --all --user="$UID" --format=%F) || return 0
+  arrays=$(squeue "${cluster[@]}" --noheader --all --user="$UID" --format=%F) || return 0
   grep -qx "$array" <<<"$arrays"
 }
 
-cancel() { [[ -z ${array:-} ]] || scancel "$array"; }
+cancel() { [[ -z ${array:-} ]] || scancel "${cluster[@]}" "$array"; }
 
+# The user's defaults for these two could hide the array.
+unset "${!SQUEUE_@}" "${!SCANCEL_@}"
+cluster=()
 on_signal cancel
 start_logs
 # Slurm's own messages, as on a time limit, go to the job's log too.
-array=$(batch_script | sbatch --parsable --job-name="$(basename -- "$log" .log)" \
+array=$(batch_script | sbatch --parsable --export=ALL --job-name="$(basename -- "$log" .log)" \
   --output="$(for_job %a "${log//%/%%}")" --open-mode=append \
   --array="$first-$last${max_jobs_run:+%$max_jobs_run}" "${sbatch_options[@]}") || die "sbatch refused the jobs"
+[[ $array != *\;* ]] || cluster=(--clusters="${array#*;}")
 array=${array%%;*}
 say "submitted job array $array"
 

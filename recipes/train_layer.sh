@@ -77,7 +77,8 @@ for file in "$init_params" "$init_bias"; do
   [[ -z $file || ! $(realpath -- "$file") =~ ^"$(realpath "$dir")"/(final\.|runs/) ]] ||
     die "$file belongs to this DIR: to go on from it, raise --num-iters or give another DIR"
 done
-split_data --strict --paired="$targets" "$feats"
+reserved=("$dir"/{final.params,final.bias,loss,runs})
+split_data --strict --paired="$targets" --also-reads={"$config","$init_params","$init_bias"} "$feats"
 settings=$({
   printf '%s\n' "$nj" "$learning_rate" "$momentum" "$train_bias" "$srand" "${options[@]}"
   digest_files "$config" "$init_params" "$init_bias"

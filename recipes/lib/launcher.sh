@@ -16,6 +16,12 @@ parse_arguments() {
         max_jobs_run=$2
         shift 2
         ;;
+      -V) shift ;; # GridEngine's: pass the environment on, as both launchers do
+      -pe)
+        (($# > 2)) || die "$1 needs a name and a number" 2
+        take_option --num-threads "$3"
+        shift 3
+        ;;
       -*)
         (($# > 1)) || die "$1 needs a value" 2
         take_option "${1//_/-}" "$2"
@@ -79,10 +85,12 @@ run_job() {
 }
 
 # Exits with 1 unless every log ends in success. A job that was killed or never ran has no such ending.
+# A site's epilog may add lines after it.
 check_logs() {
-  local job failed=()
+  local job ending failed=()
   for ((job = first; job <= last; job++)); do
-    [[ $(tail -n 1 -- "$(for_job "$job" "$log")") == '# Ended (code 0) '* ]] || failed+=("$job")
+    ending=$(grep -aE '^# (Started|Ended) ' -- "$(for_job "$job" "$log")" | tail -n 1) || true
+    [[ $ending == '# Ended (code 0) '* ]] || failed+=("$job")
   done
   ((${#failed[@]})) || return 0
   ((${#failed[@]} == 1)) || failed[0]='*'

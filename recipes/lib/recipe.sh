@@ -23,6 +23,7 @@ cmd=$recipes/local.sh
 stage=''
 dir=''
 job_variables=()
+reserved=()
 declare -A passed=() # the options that go on to thconv, by name
 
 # parse_options "OWN..." "PASSED..." ARGUMENT...
@@ -123,8 +124,11 @@ logged() {
 }
 
 # split_data ARGUMENT...: makes DIR/split/JOB/{feats.scp,paired.scp,digest}, and lowers nj if it must.
+# It refuses an input that is among `reserved`, the files and folders that the recipe replaces or removes.
 split_data() {
-  logged split split-scp --nj="$nj" "$@" "$dir/split"
+  local options=() file
+  for file in "${reserved[@]}" "$dir/jobs"; do options+=(--reserve="$file"); done
+  logged split split-scp --nj="$nj" "${options[@]}" "$@" "$dir/split"
   show_warnings "$dir/log/split.log"
   nj=$(<"$dir/split/num_jobs")
 }

@@ -103,8 +103,8 @@ def test_a_fault_is_one_line_whatever_the_name(thconv, workdir):
 
 def test_only_what_a_command_needs_is_loaded(program, matrix):
     probe = (
-        "import sys; from thconv_cli.commands.main import main; main();"
-        "print(sorted({'numpy', 'h5py', 'tqdm', 'torch', 'matplotlib'} & set(sys.modules)))"
+        "import atexit, sys; from thconv_cli.commands.main import main; atexit.register(lambda: "
+        "print(sorted({'numpy', 'h5py', 'tqdm', 'torch', 'matplotlib'} & set(sys.modules)))); main()"
     )
     for arguments, loaded in [(["--help"], b"[]"), (["sum", matrix, "out"], b"['numpy']")]:
         assert subprocess.check_output([sys.executable, "-c", probe, *arguments]).splitlines()[-1] == loaded

@@ -3,8 +3,10 @@
 import os
 import pty
 import select
+import shutil
 import signal
 import subprocess
+import sys
 import termios
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +15,8 @@ from subprocess import PIPE
 import numpy as np
 import pytest
 
+from tests.conftest import ROOT
+from tests.network.helpers import SMALL_MODEL
 from tests.tables import random_entries, save
 
 PATIENCE = 60  # seconds; spent only when a test is about to fail
@@ -99,11 +103,36 @@ def test_a_terminal_gets_a_progress_bar(program, workdir, rng, rspecifier, bar):
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 100))
     shown = b""
-    with started(*program, "copy-feats", rspecifier, "ark:-", stderr=terminal) as process:
+    with started(*program, "copy-feats", rspecifier, "ark:out", stdout=subprocess.DEVNULL, stderr=terminal):
         os.close(terminal)
         with open(screen, "rb", buffering=0) as stream, suppress(OSError):  # EIO marks the end
             while piece := stream.read(4096):
                 shown += piece
-        assert process.stdout.read() == Path("t.ark").read_bytes()
+    assert Path("out").read_bytes() == Path("t.ark").read_bytes()
     assert bar in shown.decode()
     assert shown.endswith(b" \rLOG (thconv copy-feats) Done 3 utterances, failed for 0\r\n")
+
+
+def test_a_command_that_feeds_a_pipe_shows_no_bar(program, workdir, rng):
+    save("ark:t.ark", random_entries(rng))
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    subprocess.run([*program, "copy-feats", "ark:t.ark", "ark:-"], stdout=subprocess.PIPE, stderr=terminal)
+    assert b"utt/s" not in os.read(screen, 4096)
+
+
+def test_a_report_fits_its_terminal(program, workdir):
+    Path("m").write_text(SMALL_MODEL)
+    screen, terminal = pty.openpty()
+    subprocess.run(
+        [*program, "inspect", "m"], stdout=terminal, env=os.environ | {"COLUMNS": "44"}, check=True
+    )
+    shown = os.read(screen, 1 << 16).decode()
+    assert max(map(len, shown.splitlines())) <= 44 and "kernel" in shown
+
+
+def test_kernels_that_cannot_be_loaded_leave_numpy(workdir):
+    shutil.copytree(ROOT / "thconv_cli", "thconv_cli")
+    Path("thconv_cli/backends/_kernels.abi3.so").write_bytes(b"")
+    version = subprocess.check_output([sys.executable, "-m", "thconv_cli", "--version"], text=True)
+    assert "numpy" in version and "cannot be loaded" in version and "too short" in version

@@ -42,7 +42,7 @@ def test_options_bound_what_is_kept_of_a_pipe(workdir, options, held):
     save_keys("t", "abdefg")
     with open_lookup(f"ark{options}:cat t.ark |") as lookup:
         assert [lookup.get(key).item() for key in "bf"] == [ord("b"), ord("f")]
-        assert "".join(lookup) == held
+        assert "".join(lookup._held) == held
 
 
 def test_a_sorted_archive_passes_over_missing_keys(workdir):

@@ -167,3 +167,17 @@ def test_batch_norm_without_statistics_warns(workdir, caplog):
     )
     assert read_network("new.raw").compute([[3, 4]]).tolist() == [[1.5, 2]]
     assert "no statistics" in caplog.text
+
+
+def test_a_softmax_has_kaldis_floor(workdir):
+    (workdir / "m").write_bytes(one_component(b"<SoftmaxComponent> <Dim> 2 </SoftmaxComponent>"))
+    assert read_network("m").compute([[0, 200]]).tolist() == [[np.float32(1e-20), 1]]
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "winograd"])
+def test_frames_of_zeros_stay_zeros_before_a_normalize(kaldi, workdir, rng, algorithm):
+    layer = "Tdnn input-dim=%d output-dim=256 time-offsets=-1,0,1 use-bias=false"
+    initialise(kaldi, [layer % 12, "RectifiedLinear dim=256", layer % 256, "Normalize dim=256"], rng)
+    feats = rng.standard_normal((40, 12))
+    feats[11:30] = 0
+    assert not read_network("binary.raw", algorithm=algorithm).compute(feats)[13:28].any()

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
 from unittest import mock
 
 import pytest
@@ -67,7 +68,10 @@ def cuda(monkeypatch):
     fake = mock.Mock()
     fake.device_count.return_value = 2
     fake.get_device_name.return_value = "Model X"
-    for name in ("is_available", "device_count", "get_device_name", "synchronize"):
+    fake.device.return_value = nullcontext()
+    for name in ("is_available", "device_count", "get_device_name", "get_device_properties", "synchronize"):
+        monkeypatch.setattr(torch.cuda, name, getattr(fake, name))
+    for name in ("device", "current_stream"):
         monkeypatch.setattr(torch.cuda, name, getattr(fake, name))
     monkeypatch.setattr(torch.backends.cuda, "is_built", fake.is_built)
     monkeypatch.setattr("thconv_cli.backends.pytorch.device._claim", fake.claim)
@@ -127,6 +131,60 @@ def test_transfers_to_a_gpu_are_pinned_and_do_not_block(cuda, monkeypatch, rng):
     cuda.empty.return_value = staged = mock.MagicMock()
     assert backend.upload(array) is staged.to.return_value
     staged.to.assert_called_once_with(torch.device("cuda:0"), non_blocking=True)
-    backend.download(on_device := torch.ones(2, 3))
-    staged.copy_.assert_called_once_with(on_device)  # which waits, since the host reads it next
+    wait = backend.download_later(on_device := torch.ones(2, 3))
+    staged.copy_.assert_called_once_with(on_device, non_blocking=True)
+    event = cuda.current_stream.return_value.record_event.return_value
+    event.synchronize.assert_not_called()
+    wait()
+    event.synchronize.assert_called_once()
+    cuda.device.assert_called_with(torch.device("cuda:0"))
     assert [call.kwargs["pin_memory"] for call in cuda.empty.call_args_list] == [True, True]
+    backend.download(on_device)
+    assert not cuda.empty.call_args.kwargs.get("pin_memory")  # callers keep this one
+
+
+def test_the_freest_gpu_is_tried_first(cuda, workdir, monkeypatch):
+    (workdir / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU-id0, 900'; echo 'GPU-id1, 70000'\n")
+    (workdir / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(workdir), prepend=":")
+    cuda.get_device_properties.side_effect = lambda index: mock.Mock(uuid=f"id{index}")
+    assert "cuda:1" in get_backend(use_gpu="yes").description
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "CUDA error: out of memory",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "GET was unable to find an engine to execute this computation",
+    ],
+)
+def test_every_sign_of_a_full_gpu_is_retried_and_then_quoted(cuda, words):
+    backend, budgets = get_backend(use_gpu="yes"), []
+
+    def work(batching):
+        budgets.append(batching.budget)
+        with backend.running():
+            raise RuntimeError(words + "\nmore")
+
+    with pytest.raises(ThconvError, match="out of memory") as caught:
+        backend.batching.until_it_fits(work)
+    assert words in str(caught.value) and len(budgets) > 2 and backend.batching.budget == budgets[0]
+    with pytest.raises(RuntimeError, match="assert"), backend.running():
+        raise RuntimeError("device-side assert triggered")
+
+
+def test_torchs_switches_still_follow_their_parent(program):
+    pytest.importorskip("torch")
+    run_python("""
+import torch
+from thconv_cli.backends import get_backend
+backends = torch.backends
+for before, after in (("none", "ieee"), ("tf32", "ieee"), ("ieee", "tf32")):
+    backends.fp32_precision = before
+    for allow_tf32 in (False, True):
+        with get_backend("torch", allow_tf32=allow_tf32).running():
+            assert (backends.cudnn.conv.fp32_precision == "tf32") == allow_tf32
+    backends.fp32_precision = after
+    assert backends.cuda.matmul.fp32_precision == backends.cudnn.conv.fp32_precision == after
+""")

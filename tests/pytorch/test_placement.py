@@ -17,6 +17,8 @@ torch = pytest.importorskip("torch")
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 from torch.utils._pytree import tree_leaves  # noqa: E402
 
+COMMAND_NAMES = ["forward", "backward", "compute", "online", "streaming", "compute-xvector", "condition"]
+
 
 class AsOnAGpu(TorchDispatchMode):
     """Refuses an operation on tensors from two devices, and counts the copies between them."""
@@ -87,3 +89,11 @@ def test_lyra_moves_only_its_features_and_its_output(meta_gpu, rng):
     with AsOnAGpu() as mode:
         assert np.shape(stream.push(normal(rng, 5, 8))) == (40, 36)
     assert mode.copies == {"up": 1, "down": 1}
+
+
+@pytest.mark.parametrize("name", COMMAND_NAMES)
+def test_every_command_keeps_to_the_device(meta_gpu, thconv, commands, monkeypatch, name):
+    monkeypatch.setattr("thconv_cli.backends.batching._one_ahead", map)  # the mode is one thread's
+    with AsOnAGpu() as mode:
+        assert "torch (meta" in thconv(*commands[name], "--use-gpu=yes").stderr
+    assert mode.copies["down"]

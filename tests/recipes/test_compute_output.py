@@ -121,3 +121,21 @@ def test_ctrl_c_and_a_second_run_at_the_same_time(recipe, feats, params):
 def test_inputs_are_checked_first(recipe, feats, params, arguments, status, cause):
     assert cause in recipe("compute_output.sh", *arguments, status=status).error
     assert not Path("exp").exists()
+
+
+def test_an_input_among_the_outputs_is_refused_and_kept(recipe, feats, params):
+    recipe("compute_output.sh", "--nj=2", "--params", "my params", "my data", "conv.config", "exp")
+    Path("again.scp").write_text(Path("exp/output.scp").read_text().splitlines()[-1])
+    result = recipe("compute_output.sh", "--params", "my params", "again.scp", "conv.config", "exp", status=1)
+    assert "is also an input" in result.stderr
+    assert_output("exp", expected(feats, params))
+
+
+def test_ivectors_of_another_extractor(recipe, feats):
+    Path("final.raw").write_text(SMALL_MODEL)
+    write_data("iv", {key: [1] for key in feats})
+    Path("final.ie.id").write_text("a\n")
+    for identity, warned in (("a", False), ("b", True)):
+        Path("iv/final.ie.id").write_text(identity)
+        result = recipe("compute_output.sh", "--nj=1", "--ivectors", "iv/feats.scp", "my data", ".", "exp")
+        assert ("another extractor" in result.stderr) == warned

@@ -79,3 +79,45 @@ def test_a_signal_stops_every_process(workdir, number):
         process.send_signal(number)
         process.communicate(timeout=20)
     assert process.returncode == -number and not Path("3").exists()
+
+
+def mock(name, script):
+    Path("my bin", name).write_text(f"#!/usr/bin/env bash\n{script}\n")
+    Path("my bin", name).chmod(0o755)
+
+
+@pytest.mark.parametrize("options", [["-V"], ["-pe", "smp", "2"], ["-q", "all.q", "-V"]])
+def test_gridengines_options(recipe, options):
+    recipe("local.sh", *options, "JOB=1:2", "x.JOB.log", "touch", "made.JOB")
+    assert Path("made.1").exists() and Path("made.2").exists()
+
+
+def test_no_more_jobs_than_gpus(recipe):
+    mock("nvidia-smi", "echo 'GPU 0: Mock'")
+    mock("nproc", "echo 8")
+    recipe(
+        "local.sh",
+        "--gpu",
+        "1",
+        "JOB=1:3",
+        "x.JOB.log",
+        "mkdir",
+        "gpu",
+        "&&",
+        "sleep",
+        "0.2",
+        "&&",
+        "rmdir",
+        "gpu",
+    )
+
+
+def test_slurm_on_another_cluster_with_the_users_defaults_and_an_epilog(recipe):
+    mock("sbatch", """[[ $* == *--export=ALL* ]] || exit 1; cat >script; echo '7;far'""")
+    mock(
+        "squeue",
+        """[[ $* == *--clusters=far* && -z $SQUEUE_PARTITION ]] || exit 0
+        SLURM_ARRAY_TASK_ID=1 bash script; echo 'Job summary' >>x.log""",
+    )
+    recipe("slurm.sh", "--clusters", "far", "x.log", "true", SQUEUE_PARTITION="other")
+    assert Path("x.log").read_text().endswith("Job summary\n")

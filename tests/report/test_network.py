@@ -85,7 +85,11 @@ def test_a_layers_context_is_that_of_the_network_that_ends_there(facts, workdir,
         # Only a whole node that has a value at every time can be a network's output.
         if "/" not in layer["name"] and not layer["fused"] and layer["operation"] != "statistics":
             cut = read_network("final.raw", output_node=layer["name"])
-            assert (layer["left_context"], layer["right_context"]) == (cut.left_context, cut.right_context)
+            if cut.schedule.modulus == found["modulus"]:  # the context is the greatest over so many shifts
+                assert (layer["left_context"], layer["right_context"]) == (
+                    cut.left_context,
+                    cut.right_context,
+                )
 
 
 @given(st.integers(0, 10**6), st.sampled_from([1, 2, 3, 4]))

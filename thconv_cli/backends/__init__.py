@@ -1,12 +1,12 @@
 """NumPy, native and torch behind one narrow interface. Each loads only when it is chosen."""
 
 import logging
-from importlib.util import find_spec
 
 from ..arguments import as_count
 from ..errors import ThconvError
 from ..formats.limits import MAX_THREADS, check_limit
 from .base import Backend
+from .isa import available_isas
 
 BACKENDS = ("auto", "native", "numpy", "torch")
 ALGORITHMS = ("auto", "direct", "winograd")
@@ -46,7 +46,7 @@ def get_backend(
         from .pytorch.backend import TorchBackend
 
         return TorchBackend(device, num_threads, allow_tf32)
-    if backend == "native" or (backend == "auto" and find_spec("._kernels", __name__)):
+    if backend == "native" or (backend == "auto" and available_isas()):
         from .native import NativeBackend
 
         return NativeBackend(algorithm, num_threads)

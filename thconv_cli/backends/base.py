@@ -4,6 +4,7 @@ A backend knows arithmetic but not time. Padding, edges and chunks are written o
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from math import inf
@@ -106,6 +107,11 @@ class Backend(ArrayOps, ABC):
 
     def download(self, array: Array) -> np.ndarray:
         return array
+
+    def download_later(self, array: Array) -> Callable[[], np.ndarray]:
+        """Start the copy, and return what waits for it. The result is to be copied on, not kept."""
+        result = self.download(array)
+        return lambda: result
 
     def synchronize(self) -> None:
         """Wait for all that has been asked of the device, as a timer must."""

@@ -1,26 +1,32 @@
 """Which instruction set the native kernels use."""
 
 import os
+from importlib import import_module
 
 from ..errors import ThconvError
 
 
-def available_isas() -> list[str]:
-    """Those that this CPU runs, the fastest first. None if thconv was installed without a C compiler."""
+def why_no_kernels() -> str:
+    """Empty if the C extension loads."""
     try:
-        from . import _kernels
-    except ImportError:
-        return []
-    return _kernels.isas()
+        import_module("._kernels", __package__)
+    except ModuleNotFoundError:
+        return "the C kernels were not built"
+    except ImportError as error:
+        return f"the C kernels cannot be loaded ({error})"
+    return ""
+
+
+def available_isas() -> list[str]:
+    """Those that this CPU runs, the fastest first. None without the C extension."""
+    return [] if why_no_kernels() else import_module("._kernels", __package__).isas()
 
 
 def choose_isa() -> str:
     """The one that the environment variable THCONV_ISA names, or else the fastest."""
-    available = available_isas()
-    if not available:
+    if not (available := available_isas()):
         raise ThconvError(
-            "the native kernels were not built: install a C compiler and reinstall thconv, "
-            "or use --backend=numpy"
+            f"{why_no_kernels()}: install a C compiler and reinstall thconv, or use --backend=numpy"
         )
     isa = os.environ.get("THCONV_ISA") or available[0]
     if isa not in available:

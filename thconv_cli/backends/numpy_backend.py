@@ -6,7 +6,7 @@ import numpy as np
 
 from ..plan.computation import ConvolutionComputation, ConvolutionStep
 from .base import Backend, Epilogue, Kernel, KernelOptions, Pass
-from .isa import available_isas
+from .isa import why_no_kernels
 
 _MOST_USEFUL_MB = 16.0  # Larger pieces only leave the cache.
 
@@ -123,8 +123,8 @@ class NumpyBackend(Backend):
     def __init__(self, num_threads: int = 1) -> None:
         self.num_threads = num_threads
         self.description = f"numpy ({num_threads} thread{'s' if num_threads > 1 else ''})"
-        if not available_isas():
-            self.description += ", since the C kernels were not built: reinstall with a C compiler for speed"
+        if reason := why_no_kernels():
+            self.description += f", since {reason}: reinstall with a C compiler for speed"
 
     def _kernel(
         self,

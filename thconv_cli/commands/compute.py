@@ -6,7 +6,7 @@ from dataclasses import fields
 import click
 from click.core import ParameterSource
 
-from ..errors import ThconvError, located
+from ..errors import ThconvError
 from ..formats.tables import open_lookup
 from ..network.limits import MAX_CONTEXT
 from ..network.network import Network, read_network
@@ -14,7 +14,7 @@ from ..network.runtime.chunks import ChunkOptions
 from ..network.runtime.ivectors import IvectorTables
 from .common.logs import log
 from .common.loop import map_table, stream_table
-from .common.nnet3_options import ignored_compiler_options, output_node_option
+from .common.nnet3_options import ignored_compiler_options, output_node_option, warn_of_neighbours
 from .common.options import (
     INPUT,
     NUMBER,
@@ -36,8 +36,8 @@ def _frames_option(name: str, default: int, least: int | None, most: int | None,
 
 @command(
     example="""
-        thconv compute --frame-subsampling-factor=3 --ivectors=scp:ivectors.scp final.mdl scp:feats.scp ark:-
-        thconv copy-feats --split=3 scp:feats.scp ark:- | thconv compute --streaming final.raw ark:- ark:-
+        thconv compute --frame-subsampling-factor=3 --ivectors=scp:iv.scp final.mdl scp:feats.scp ark:out.ark
+        thconv copy-feats --split=3 scp:feats.scp ark:- | thconv compute --streaming final.raw ark:- ark,t:-
     """
 )
 @_frames_option("--frame-subsampling-factor", 1, 1, MAX_CONTEXT, "Write every Nth frame; chain models use 3.")
@@ -104,8 +104,8 @@ def main(
         )
         tables.check_against(network.ivector_dim, network.nnet.name)
         log.info(f"Backend: {network.backend.description}")
-        with located(network.nnet.name):
-            log.debug(f"Left context {network.left_context}, right context {network.right_context}")
+        log.debug(f"Left context {network.left_context}, right context {network.right_context}")
+        warn_of_neighbours(model, frame_subsampling_factor, ivectors or online_ivectors)
         return network
 
     with ExitStack() as closer:

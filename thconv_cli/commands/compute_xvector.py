@@ -27,7 +27,7 @@ _UNUSED_NUMBERS = """cache-capacity frame-subsampling-factor frames-per-chunk ex
 
 @command(
     example="""
-        thconv compute-xvector --output-node=tdnn6.affine --min-chunk-size=25 final.raw scp:feats.scp ark:-
+        thconv compute-xvector --output-node=tdnn6.affine final.raw scp:feats.scp ark:x.ark
     """
 )
 @click.option(

@@ -25,7 +25,7 @@ from .common.options import (
 @command(
     example="""
         thconv condition --precision=fixed16 wavegru scp:feats.scp ark:conditioning.ark
-        thconv copy-feats --split=1 scp:feats.scp ark:- | thconv condition --streaming wavegru ark:- ark:-
+        thconv copy-feats --split=1 scp:feats.scp ark:- | thconv condition --streaming wavegru ark:- ark,t:-
     """
 )
 @click.option("--prefix", default=DEFAULT_PREFIX, help="How the names of the model's files begin.")

@@ -9,7 +9,7 @@ import click
 import numpy as np
 
 from ..errors import ThconvError
-from ..formats.tables import read_table, write_table
+from ..formats.tables import ValueKind, read_table, write_table
 from .common.loop import Utterances, with_progress
 from .common.options import INPUT, OUTPUT, command, flag
 
@@ -28,6 +28,7 @@ from .common.options import INPUT, OUTPUT, command, flag
 @click.option(
     "--write-num-frames", type=OUTPUT, metavar="WSPECIFIER", help="Also write each utterance's length."
 )
+@flag("--vectors", help="Take text on one line as a vector, not as a matrix of one row.")
 @flag("--binary", default=True, expose_value=False, hidden=True)  # as in Kaldi, a table is text by `ark,t:`
 @flag("--strict", help="Stop at a value that is not finite.")
 @click.argument("rspecifier", type=INPUT)
@@ -37,15 +38,19 @@ def main(
     split: int | None,
     join: bool,
     write_num_frames: str | None,
+    vectors: bool,
     strict: bool,
     rspecifier: str,
     wspecifier: str,
 ) -> None:
-    """Copy a table of matrices between ark, scp, text and HDF5.
+    """Copy a table of matrices or vectors between ark, scp, text and HDF5.
 
     The pieces that --split makes keep their utterance's key, as --streaming expects.
     """
-    with Utterances(strict) as loop, read_table(rspecifier) as table, ExitStack() as closer:
+    kind: ValueKind = "matrix or vector" if vectors else "matrix or binary vector"
+    if split or join or write_num_frames:
+        kind = "matrix"
+    with Utterances(strict) as loop, read_table(rspecifier, kind) as table, ExitStack() as closer:
         output = closer.enter_context(write_table(wspecifier, compress=compress))
         lengths = closer.enter_context(write_table(write_num_frames)) if write_num_frames else None
         entries = closer.enter_context(closing(with_progress(table)))

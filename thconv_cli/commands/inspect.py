@@ -8,6 +8,7 @@ from click.core import ParameterSource
 from ..backends import get_backend
 from ..errors import ThconvError
 from ..formats.names import parse_input
+from ..formats.signatures import about_folder
 from ..formats.streams import open_output
 from ..formats.tables import read_table
 from ..lyra.architecture import DEFAULT_PREFIX
@@ -163,6 +164,7 @@ def _inspect_stack(
     if not prefixes:
         raise ThconvError(
             f"{folder} is a folder, but has no Lyra stack: no file is named *_conv1d_bias.raw.gz"
+            + about_folder(folder)
         )
     prefix = prefix or (prefixes[0] if len(prefixes) == 1 else DEFAULT_PREFIX)
     stack = Conditioning.load(folder, prefix, precision, exponent_bits=exponent_bits, **options)

@@ -79,7 +79,12 @@ def _show_version(ctx: click.Context, param: click.Parameter, wanted: bool) -> N
 @click.group(
     cls=_Commands,
     no_args_is_help=False,
-    context_settings={"token_normalize_func": normalize, "show_default": True, "max_content_width": 100},
+    context_settings={
+        "token_normalize_func": normalize,
+        "show_default": True,
+        "max_content_width": 100,
+        "help_option_names": ["--help", "-h"],
+    },
 )
 @click.option(
     "--version",

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -13,6 +14,8 @@ import click
 import numpy as np
 
 from ..errors import ThconvError
+from ..formats.claims import note_use
+from ..formats.names import parse_input, parse_output
 from ..formats.streams import open_output
 from ..formats.tables import Lookup, open_lookup, read_table
 from ..formats.tables.script import ScriptLine, ScriptLoader, read_script
@@ -33,15 +36,35 @@ class _Utterance(NamedTuple):
 @click.option("--nj", type=click.IntRange(min=1), default=4, metavar="N", help="The number of parts.")
 @click.option("--paired", type=INPUT, metavar="SCP", help="Split this scp too: i-vectors or targets.")
 @click.option("--utt2spk", type=INPUT, metavar="FILE", help="Where --paired lacks a key, try its speaker.")
+@click.option(
+    "--reserve",
+    multiple=True,
+    metavar="PATH",
+    help="A file or folder that a later step writes: refuse an input that lies there.",
+)
+@click.option(
+    "--also-reads", type=INPUT, multiple=True, expose_value=False, help="Another input of such a step."
+)
 @flag("--strict", help="Stop at an utterance that would be skipped.")
 @click.argument("scp", type=INPUT)
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-def main(nj: int, paired: str | None, utt2spk: str | None, strict: bool, scp: str, folder: Path) -> None:
+def main(
+    nj: int,
+    paired: str | None,
+    utt2spk: str | None,
+    reserve: tuple[str, ...],
+    strict: bool,
+    scp: str,
+    folder: Path,
+) -> None:
     """Cut an scp file into consecutive parts with about as many frames each.
 
     Part J is DIR/J/feats.scp, with DIR/J/paired.scp if asked for. DIR/J/digest changes whenever the keys or
     values of either do. DIR/num_jobs says how many parts there are, which is no more than the utterances.
     """
+    for path in [*map(Path, reserve), *folder.glob("[0-9]*"), folder / "num_jobs"]:
+        for file in [path, *path.rglob("*")]:
+            note_use(parse_output(file), writing=True)
     with Utterances(strict) as loop:
         utterances = _survey(loop, scp, paired, utt2spk)
         if nj > len(utterances):
@@ -75,6 +98,10 @@ def _survey(loop: Utterances, scp: str, paired: str | None, utt2spk: str | None)
         raise ThconvError(f"{scp} must be a plain scp file, with no 'scp:' before its name")
     lines = read_script(scp)
     paired_lines = read_script(paired) if paired else {}
+    for line in [*lines.values(), *paired_lines.values()]:
+        if line.target.endswith("|"):  # as far as can be seen, a command reads the files that it names
+            for word in filter(os.path.isfile, re.split(r"""[\s:,='"|<>;()\[]""", line.target)):
+                note_use(parse_input(Path(word)), writing=False)
     utterances = []
     with ExitStack() as closer:
         loader = closer.enter_context(closing(ScriptLoader(paired or "", "matrix or vector", False)))

@@ -1,8 +1,9 @@
-"""Keeps one run of a command from writing a file that it reads, or using a standard stream twice.
+"""The rule that keeps inputs safe: no file that holds data is changed until no input can need it.
 
-The command line is declared before any work starts. Files that come to light later, such as the archives
-that an scp lists, are noted as they are opened. An output that holds data is replaced only on success,
-so a late refusal loses nothing either. Outside `exclusive_files` nothing is checked.
+The command line is declared before any work starts, and a file that is both read and written is refused.
+Files that come to light later, such as those that a piped scp lists, are noted as they are opened. What a
+command or a pipe reads never comes to light. So unless `may_overwrite` allows it, a file is replaced only
+on success, and a late refusal loses nothing. Outside `exclusive_files` no input is known.
 """
 
 import os
@@ -22,6 +23,7 @@ class _Claims:
     inputs: dict[tuple[int, int], str] = field(default_factory=dict)
     outputs: dict[tuple[int, int], str] = field(default_factory=dict)
     declared: set[str] = field(default_factory=set)  # "stdin", "stdout" and the real paths of outputs
+    has_hidden_inputs: bool = False
 
 
 _claims: ContextVar[_Claims | None] = ContextVar("claims", default=None)
@@ -55,13 +57,16 @@ def declare_output(name: Name) -> None:
 def note_use(name: Name, *, writing: bool) -> None:
     """Refuse a file that is both read and written."""
     claims = _claims.get()
-    if claims is None or name.kind == "command":
+    if claims is None:
         return
     try:
-        status = os.stat(name.target if name.kind == "file" else int(writing))
+        status = (
+            None if name.kind == "command" else os.stat(name.target if name.kind == "file" else int(writing))
+        )
     except OSError:
         return  # a new output, or a fault that opening it will report
-    if not stat.S_ISREG(status.st_mode):
+    if not (status and stat.S_ISREG(status.st_mode)):
+        claims.has_hidden_inputs |= not (writing or (status and stat.S_ISDIR(status.st_mode)))
         return
     file = (status.st_dev, status.st_ino)
     (claims.outputs if writing else claims.inputs).setdefault(file, name.shown)
@@ -70,6 +75,20 @@ def note_use(name: Name, *, writing: bool) -> None:
             f"the output {claims.outputs[file]} is also an input ({claims.inputs[file]}); "
             "write to another file"
         )
+
+
+def note_hidden_inputs() -> None:
+    """Some input will name files that cannot be listed beforehand."""
+    if claims := _claims.get():
+        claims.has_hidden_inputs = True
+
+
+def may_overwrite(path: str) -> bool:
+    """Whether a file can be written in place: it holds nothing, or all inputs are known and it is none."""
+    claims = _claims.get()
+    return not (os.path.isfile(path) and os.path.getsize(path)) or bool(
+        claims and not claims.has_hidden_inputs
+    )
 
 
 def has_files_to_protect() -> bool:

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from .limits import MAX_ELEMENTS, MAX_TEXT_BYTES
 from .source import Source, quote
 
-Kind: TypeAlias = Literal["matrix", "vector", "matrix or vector"]
+Kind: TypeAlias = Literal["matrix", "vector", "matrix or vector", "matrix or binary vector"]
 
 # By token: the layout of the sizes, then the bytes that follow for each column and for each value.
 _FORMS = {
@@ -212,7 +212,7 @@ def _read_text(source: Source, kind: Kind, dtype: DTypeLike = np.float32) -> np.
         raise source.error(f"expected a vector, on one line, found {describe_shape(matrix.shape)}")
     # Kaldi starts a matrix's rows on new lines, and keeps a vector on the line of its bracket.
     on_one_line = len(matrix) <= 1 and b"\n" not in text
-    return matrix.ravel() if kind == "vector" or (kind != "matrix" and on_one_line) else matrix
+    return matrix.ravel() if kind == "vector" or (kind == "matrix or vector" and on_one_line) else matrix
 
 
 def _find_fault(source: Source, text: bytes) -> Exception:

@@ -7,15 +7,12 @@ from io import BufferedIOBase
 
 from ..errors import ThconvError
 from .limits import MAX_LINE_BYTES, MAX_TOKEN_BYTES
+from .signatures import about_bytes
 
 _PIECE_BYTES = 1 << 13
 _HEADER_BYTES = 1 << 8  # where a matrix is likely to follow, since what is read ahead is copied twice
 _SPACE = re.compile(rb"\s*")
 _WORD = re.compile(rb"\S*")
-_OTHER_FORMATS = {
-    b"\x1f\x8b": "gzip data; read it through 'gunzip -c FILE |'",
-    b"\x89HDF": "an HDF5 file; read it as hdf5:FILE",
-}
 
 
 class Source:
@@ -26,7 +23,7 @@ class Source:
         self.binary = False
         self.context = ""  # what is being read, for messages: "key utt1", "component cnn1"
         self._stream = stream
-        self._buffer = b""
+        self._buffer = self._head = b""
         self._next = 0  # the first unread byte of the buffer
         self._buffer_offset = offset  # where the buffer starts in the stream
         self._lines_dropped: int | None = None if offset else 0  # unknown after a jump
@@ -46,7 +43,12 @@ class Source:
         """An error that names the file and the place: `line` if given, or else the next unread byte."""
         line = line or self.line_number
         place = f"line {line}" if line else f"byte {self.position}"
-        return ThconvError(f"{', '.join(filter(None, (self.name, self.context, place)))}: {message}")
+        where = ", ".join(filter(None, (self.name, self.context, place)))
+        return ThconvError(f"{where}: {message}{self.advice(f'{self.context}: {message}')}")
+
+    def advice(self, fault: str) -> str:
+        """The end of a message, if the input is a known kind of wrong file."""
+        return about_bytes(fault, self._head, self._buffer[self._next :][:_PIECE_BYTES])
 
     def unexpected(self, wanted: str, found: bytes | None = None) -> ThconvError:
         """The error for finding something else than `wanted`: `found`, or what comes next."""
@@ -55,9 +57,6 @@ class Source:
             found = self._buffer[self._next :].split(b"\n")[0].rstrip() or found
         if not found:
             return self.error(f"expected {wanted}, but the input ends")
-        for signature, advice in _OTHER_FORMATS.items():
-            if found.startswith(signature):
-                return self.error(f"expected {wanted}, found {advice}")
         return self.error(f"expected {wanted}, found {quote(found)}")
 
     def seek(self, offset: int) -> None:
@@ -169,6 +168,8 @@ class Source:
         except OSError as error:
             raise self.error(f"cannot read: {error.strerror}") from None
         if self._lines_dropped is not None:
+            if len(self._head) == self._buffer_offset + len(self._buffer) < _PIECE_BYTES:
+                self._head += piece
             line = self.line_number
             self._lines_dropped = line and line - 1
         self._buffer_offset += self._next

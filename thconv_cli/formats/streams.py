@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import select
 import signal
 import stat
@@ -15,10 +16,17 @@ from typing import IO, cast
 from ..errors import ThconvError
 from .claims import note_use
 from .names import Filename, Name, parse_input, parse_output
+from .signatures import about_folder
 
 _BUFFER_BYTES = 1 << 20  # ext4 took writes of this size at two thirds of the cost of 80 kB ones
 _PIPE_BYTES = 1 << 18  # Linux's 64 kB holds less than one utterance, so both ends keep waking each other
 _SECONDS_TO_STOP = 1.0  # what a command gets to end by itself, and then to clean up after SIGTERM
+
+
+_STANDARD_PATHS = {"/dev/stdin": "/dev/fd/0", "/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
+
+# The user's own values of the variables that the program has set for itself; None for those that had none.
+users_variables: dict[str, str | None] = {}
 
 
 class _Buffer(BufferedWriter):
@@ -31,14 +39,13 @@ class Output:
 
     def __init__(self, stream: IO[bytes], name: str) -> None:
         self.name = name
-        self.position = 0
+        self.position = 0  # after the last write that was whole
         self.failed = False
         self._buffer = _Buffer(getattr(stream, "raw", stream), _BUFFER_BYTES)
 
     def write(self, *pieces: bytes | memoryview) -> None:
         try:
-            for piece in pieces:
-                self.position += self._buffer.write(piece)
+            self.position += sum(map(self._buffer.write, pieces))
         except OSError as error:
             raise self._fault(error) from None
 
@@ -108,7 +115,13 @@ def open_outputs(wxfilenames: Sequence[Filename]) -> Iterator[list[Output]]:
 
 def is_special(path: str) -> bool:
     """Whether a path leads to a device, a pipe or an inherited stream, rather than to a file of its own."""
-    return path.startswith(("/dev/std", "/dev/fd/")) or (os.path.exists(path) and not os.path.isfile(path))
+    return _inherited(path) is not None or (os.path.exists(path) and not os.path.isfile(path))
+
+
+def _inherited(path: str) -> int | None:
+    """The descriptor that a path such as /dev/stdout stands for. Opening the path would empty its file."""
+    path = _STANDARD_PATHS.get(path, path)
+    return int(found[2]) if (found := re.fullmatch(r"/(dev|proc/self)/fd/([0-9]{1,9})", path)) else None
 
 
 @contextmanager
@@ -124,7 +137,8 @@ def staged(path: str, *, in_place: bool = False) -> Iterator[str]:
     if exists and not os.access(path, os.W_OK):
         raise ThconvError(f"cannot write {path}: Permission denied")
     final = os.path.realpath(path)  # Kaldi's storage folders are links, to be written through
-    temporary = os.path.join(os.path.dirname(final), f".thconv-{os.urandom(6).hex()}.tmp")
+    folder, name = os.path.split(final)
+    temporary = os.path.join(folder, f".thconv-{name[:50]}-{os.urandom(6).hex()}.tmp")
     try:
         yield temporary
         try:
@@ -143,7 +157,7 @@ def _input_file(name: Name) -> Iterator[BufferedReader]:
     try:
         stream = open(name.target, "rb")  # noqa: SIM115
     except OSError as error:
-        raise ThconvError(f"cannot read {name.target}: {error.strerror}") from None
+        raise ThconvError(f"cannot read {name.target}: {error.strerror}{about_folder(name.target)}") from None
     with stream:
         if name.offset:
             try:
@@ -156,7 +170,8 @@ def _input_file(name: Name) -> Iterator[BufferedReader]:
 @contextmanager
 def _output_file(path: str, shown: str) -> Iterator[Output]:
     try:
-        stream = open(path, "wb", buffering=0)  # noqa: SIM115
+        descriptor = _inherited(path)
+        stream = open(path if descriptor is None else os.dup(descriptor), "wb", buffering=0)  # noqa: SIM115
     except OSError as error:
         raise write_fault(shown, error) from None
     output = Output(stream, shown)
@@ -167,9 +182,14 @@ def _output_file(path: str, shown: str) -> Iterator[Output]:
             stream.close()
         except OSError as error:
             raise write_fault(shown, error) from None
-    except ThconvError:
-        with suppress(OSError, ThconvError):
-            output.flush()  # a table keeps the entries that came before a fault
+    except BaseException as ending:
+        # A table keeps the entries that were whole before a fault or a signal. A signal waits for no pipe.
+        with suppress(OSError, ValueError, ThconvError):
+            if isinstance(ending, ThconvError) or os.path.isfile(path):
+                output.flush()
+        with suppress(OSError, ValueError):
+            if descriptor is None and stream.tell() > output.position:
+                stream.truncate(output.position)
         raise
     finally:
         with suppress(OSError):
@@ -218,6 +238,7 @@ def _running(name: Name, piped: str) -> Iterator[Popen[bytes]]:
         process = Popen(
             name.target,
             shell=True,
+            env={name: value for name, value in (os.environ | users_variables).items() if value is not None},
             start_new_session=True,
             stdin=PIPE if piped == "stdin" else None,
             stdout=PIPE if piped == "stdout" else None,

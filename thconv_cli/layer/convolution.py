@@ -1,6 +1,7 @@
 """A computation bound to parameters, on matrices in Kaldi's grid order."""
 
 from collections.abc import Callable
+from math import prod
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +10,7 @@ from ..arguments import as_real
 from ..backends import get_backend
 from ..backends.base import Array
 from ..errors import ThconvError
+from ..formats.limits import MAX_ELEMENTS, check_limit
 from ..plan.computation import ConvolutionComputation
 
 Shape = tuple[int, int]
@@ -38,6 +40,7 @@ class Convolution:
                 f"expected a computation, such as plan.computation, not a {type(computation).__name__}"
             )
         computation.check()
+        check_limit("the output, in values,", prod(computation.output_shape), MAX_ELEMENTS)
         self.computation = computation
         self.backend = get_backend(backend, algorithm, use_gpu, num_threads, allow_tf32)
         self._input_shape = computation.input_shape

@@ -1,11 +1,13 @@
 """Rows as the frames of one utterance of any length, and what lies beyond its edges."""
 
 from itertools import pairwise
+from math import prod
 
 import numpy as np
 
 from ..errors import ThconvError
 from ..formats.limits import MAX_ELEMENTS, check_limit
+from ..formats.signatures import about_columns
 from ..plan.frames import compile_for_frames
 from ..plan.limits import DEFAULT_MAX_MEMORY_MB
 from ..plan.model import ConvolutionModel
@@ -56,7 +58,9 @@ class FrameRows(GridRows):
             raise ThconvError(
                 f"the input has {x.shape[1]} columns, but the model takes {model.input_dim} "
                 f"(height-in={model.height_in}, num-filters-in={model.num_filters_in})"
+                + about_columns(x.shape[1], model.input_dim, len(x))
             )
+        check_limit("the result, in values,", prod(self.output_shape(len(x))), MAX_ELEMENTS)
         num_values = len(self._input_times(len(x))) * model.input_dim
         check_limit("the utterance with its context, in values,", num_values, MAX_ELEMENTS)
 

@@ -1,5 +1,7 @@
 """What the rows of a user's matrices are, and how they reach the grids that a computation works on."""
 
+from math import prod
+
 import numpy as np
 
 from ..errors import ThconvError
@@ -23,6 +25,7 @@ class GridRows:
 
     def check_input(self, x: np.ndarray) -> None:
         as_shape("the input, in grid order,", x, self.computation.input_shape, may_be_split=True)
+        check_limit("the result, in values,", prod(self.computation.output_shape), MAX_ELEMENTS)
 
     def input_to_grid(self, x: np.ndarray) -> np.ndarray:
         return x.reshape(self.computation.input_shape)

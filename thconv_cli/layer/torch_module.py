@@ -7,6 +7,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from ..backends.pytorch.array_ops import on_device
 from ..backends.pytorch.passes import choose_form
 from ..errors import ThconvError
 from ..plan.limits import DEFAULT_MAX_MEMORY_MB
@@ -60,7 +61,7 @@ class TimeHeightConv(nn.Module):
         num_rows, output_dim = self._rows.output_shape(num_frames)
         if not batch * num_rows:
             return x.new_zeros(batch, num_rows, output_dim)
-        frames = torch.as_tensor(self._rows.source_frames(num_frames), device=x.device)
+        frames = on_device(self._rows.source_frames(num_frames), x.device)
         extended = x.transpose(0, 1)[frames].masked_fill_(frames[:, None, None] < 0, 0)
         return convolve(self._passes, extended, self.weight, self.bias, self.allow_tf32).transpose(0, 1)
 

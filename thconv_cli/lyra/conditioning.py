@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from ..arguments import as_count, as_float32, as_real
 from ..backends import get_backend
 from ..errors import ThconvError
+from ..formats.limits import MAX_ELEMENTS, check_limit
 from .architecture import DEFAULT_PREFIX, LAYERS, SILENCE_VALUE, VECTORS_PER_FRAME
 from .engine import Engine
 from .files import Folder
@@ -189,6 +190,9 @@ def _as_features(stack: Stack, frames: ArrayLike, may_be_one_frame: bool = False
         raise ThconvError(f"the features have shape {feats.shape}, but must be a matrix, one row a frame")
     if feats.shape[1] != num_features:
         raise ThconvError(f"the features have {feats.shape[1]} columns, but conv1d takes {num_features}")
+    check_limit(
+        "the result, in values,", len(feats) * VECTORS_PER_FRAME * stack.layers[-1].output_dim, MAX_ELEMENTS
+    )
     if stack.precision == "fixed16" and math.isnan(feats.item(feats.argmax())):  # the quickest search
         raise ThconvError("the features hold a NaN, which fixed16 cannot represent")
     return np.ascontiguousarray(feats) if feats.flags.aligned else feats.copy()

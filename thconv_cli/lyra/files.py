@@ -14,12 +14,17 @@ from typing import TypeAlias
 import numpy as np
 
 from ..errors import ThconvError
+from ..formats.claims import note_use
+from ..formats.limits import check_limit
+from ..formats.names import parse_input
+from ..formats.signatures import about_folder
 from .architecture import DEFAULT_PREFIX, LAYERS
 from .number_formats import MAX_EXPONENT_BITS, fraction_bits, to_fixed16
 
 Folder: TypeAlias = str | os.PathLike[str]
 
 FILE_TYPES = {"weights": "<f4", "fixed16_weights": "<i2", "mask": "<f4", "bias": "<f4"}
+_MAX_VALUES = 1 << 26  # of a file; those of the released model have up to 3 million
 _SAMPLE_SIZE = 65536  # values of a file that are enough to tell its exponent bits
 
 
@@ -62,18 +67,22 @@ def check_prefix(folder: Folder, prefix: str) -> None:
     if not os.path.isdir(folder):
         raise ThconvError(f"{folder} is not a folder: wanted the one that holds Lyra's *.raw.gz files")
     prefixes = find_prefixes(folder)
+    if not prefixes and (advice := about_folder(folder)):
+        raise ThconvError(f"{folder} has no Lyra stack{advice}")
     if prefixes and prefix not in prefixes:
         raise ThconvError(f"{folder} has no stack with the prefix {prefix}, only with {', '.join(prefixes)}")
 
 
 def _read_array(folder: Folder, prefix: str, name: str, kind: str, most: int | None = None) -> np.ndarray:
     path, dtype = _path(folder, prefix, name, kind), np.dtype(FILE_TYPES[kind])
+    note_use(parse_input(path), writing=False)
     try:
         with gzip.open(path) as file:
-            raw = file.read(most * dtype.itemsize if most else -1)
+            raw = file.read((most or _MAX_VALUES + 1) * dtype.itemsize)
     except (OSError, EOFError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise ThconvError(f"layer {name}: cannot read {path}: {reason}") from error
+    check_limit(f"layer {name}: the number of values in {path}", len(raw) // dtype.itemsize, _MAX_VALUES)
     if not raw or len(raw) % dtype.itemsize:
         raise ThconvError(f"layer {name}: {path} holds {len(raw)} bytes, which is no array of {dtype.name}")
     return np.frombuffer(raw, dtype)

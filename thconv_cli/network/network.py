@@ -24,6 +24,7 @@ from .graph.optimise import optimise
 from .graph.schedule import Schedule
 from .limits import MAX_CONTEXT
 from .ops.frame_ops import Activation, ScaleOffset
+from .ops.time_ops import Pool
 from .runtime.chunks import ChunkOptions, XvectorOptions
 from .runtime.ivectors import IvectorTables
 from .runtime.program import Program
@@ -106,11 +107,17 @@ class Network:
 
     @property
     def left_context(self) -> int:
-        return self.schedule.context[0]
+        return self._context[0]
 
     @property
     def right_context(self) -> int:
-        return self.schedule.context[1]
+        return self._context[1]
+
+    @property
+    def _context(self) -> tuple[int, int]:
+        schedule = self.schedule
+        with located(self.nnet.name):
+            return schedule.context
 
     @cached_property
     def schedule(self) -> Schedule:
@@ -129,6 +136,17 @@ class Network:
     @cached_property
     def xvector_runner(self) -> Runner:
         """Its output is at t = 0 alone."""
+        ops = [node.op for node in self.optimised.values()]
+        if not any(isinstance(op, Pool) for op in ops):
+            _log.warning(
+                f"{self.nnet.name} has no pooling layer before node {self.output_node}, so a chunk gives "
+                "just its first frame's output; `thconv compute` gives all"
+            )
+        elif ops[-2] in (Activation("log_softmax"), Activation("softmax")):
+            _log.warning(
+                f"{self.nnet.name} ends in its speaker classifier. For embeddings give --output-node, "
+                "such as tdnn6.affine: the recipe's extract.config names it"
+            )
         return Runner(self.bind(self.optimised, self.schedule_of(self.optimised, step=0)), self.nnet.name)
 
     def schedule_of(self, graph: Graph, step: int) -> Schedule:
@@ -215,6 +233,10 @@ class Network:
         if len(priors) not in (0, dim):
             raise ThconvError(
                 f"there are {len(priors)} priors, but node {self.output_node} has {dim} columns"
+            )
+        if not len(priors):
+            _log.warning(
+                f"{self.nnet.name} holds no priors, as is usual for a chain model: none are subtracted"
             )
         return np.log(priors)
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -76,6 +76,15 @@ class Nnet:
     def names_of(self, kind: str) -> list[str]:
         return [name for name, node in self.nodes.items() if node.kind == kind]
 
+    def read_by(self, names: Iterable[str]) -> set[str]:
+        """These nodes, and all that they depend on."""
+        found, unvisited = set(), list(names)
+        while unvisited:
+            if (name := unvisited.pop()) not in found:
+                found.add(name)
+                unvisited += self.nodes[name].sources
+        return found
+
     def as_raw(self) -> "Nnet":
         return replace(self, acoustic_model=None)
 
@@ -93,6 +102,10 @@ class Nnet:
     def read(cls, reader: Reader) -> "Nnet":
         try:
             transitions = TransitionModel.read(reader) if reader.peek_token() == "<TransitionModel>" else None
+            if transitions and reader.at_end():
+                raise ThconvError(
+                    f"{reader.name} holds only a transition model: it has no network, or is truncated"
+                )
             if not reader.accept("<Nnet3>"):
                 raise reader.unexpected("an nnet3 model, which starts with <Nnet3>")
             lines, nodes = _read_nodes(reader)
@@ -100,7 +113,8 @@ class Nnet:
             acoustic_model = _read_acoustic_model(reader, transitions) if transitions else None
         except ThconvError as error:
             rest = reader.peek_word()
-            if reader.peek(len(rest) + 1) == rest:  # nothing is left, or only the start of a token
+            is_cut = reader.peek(len(rest) + 1) == rest  # nothing is left, or only the start of a token
+            if is_cut and "truncated" not in str(error) and "; this is " not in str(error):
                 raise ThconvError(f"{error}; the model is truncated") from None
             raise
         for name, node in nodes.items():

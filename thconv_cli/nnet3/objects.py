@@ -180,7 +180,11 @@ def read_any(reader: Reader) -> Object:
         return read_array(reader, "matrix or vector")
     if _INDEX_TEXT.match(token):
         return read_index_text(reader)
-    return ConvolutionConfig.from_values(config_from_lines(numbered_lines(reader), reader.name), reader.name)
+    try:
+        values = config_from_lines(numbered_lines(reader), reader.name)
+    except ThconvError as error:
+        raise ThconvError(str(error).removesuffix(advice := reader.advice(str(error))) + advice) from None
+    return ConvolutionConfig.from_values(values, reader.name)
 
 
 def _read_indexes(reader: Reader) -> np.ndarray:

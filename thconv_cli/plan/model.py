@@ -181,6 +181,8 @@ class ConvolutionModel:
         required_times = set(self.required_time_offsets)
         required = [offset.time_offset in required_times for offset in self.offsets]
         shape = f"height-in={self.height_in}, height-out={self.height_out}"
+        if self.height_subsample_out > 1:
+            shape += f", height-subsample-out={self.height_subsample_out}"
 
         meets_input = inside.any(axis=0)
         if not meets_input.all():

@@ -1,6 +1,10 @@
 """Aligned lines of text."""
 
+import shutil
+import sys
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 
 from .wording import printable
 
@@ -25,4 +29,22 @@ def table(rows: Sequence[Mapping[str, str]], text_columns: Iterable[str] = ()) -
         if any(cells[1:]):
             align, width = str.ljust if header in to_the_left else str.rjust, max(map(len, cells))
             columns.append([align(cell, width) for cell in cells])
-    return [f"  {_GAP.join(cells)}".rstrip() for cells in zip(*columns, strict=True)]
+    lines: list[str] = []
+    while columns:  # what a terminal cannot hold goes on below, beside the first column again
+        count = max(
+            2, sum(end <= _width() for end in accumulate(len(_GAP + column[0]) for column in columns))
+        )
+        lines += [""] * bool(lines) + [
+            f"  {_GAP.join(cells)}".rstrip() for cells in zip(*columns[:count], strict=True)
+        ]
+        columns = [columns[0], *columns[count:]] if columns[count:] else []
+    return lines
+
+
+def fitted(line: str) -> str:
+    """A line that is too long for the terminal, wrapped."""
+    return line if len(line) <= _width() else textwrap.fill(line, _width(), subsequent_indent=" " * 6)
+
+
+def _width() -> int:
+    return shutil.get_terminal_size().columns if sys.stdout and sys.stdout.isatty() else sys.maxsize

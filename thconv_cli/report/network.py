@@ -1,6 +1,7 @@
 """The facts of an nnet3 network, as it runs after optimisation. "A frame" is a frame of the input."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -8,6 +9,7 @@ from ..errors import ThconvError, located
 from ..network.graph.lower import lower
 from ..network.graph.nodes import OUTPUT, Graph, Node
 from ..network.graph.schedule import Schedule
+from ..network.limits import MAX_CONTEXT
 from ..network.network import Network
 from ..network.ops.base import Op
 from ..network.ops.convolution import ConvOp
@@ -120,7 +122,9 @@ def _layer_facts(
         inputs=list(dict.fromkeys(edge.source for edge in node.edges)),
         dim=node.dim,
         height=op.model.height_out if isinstance(op, ConvOp) else None,
-        time_offsets=sorted({edge.shift + offset for edge in own_edges for offset in edge.window.offsets}),
+        time_offsets=sorted(
+            {edge.shift + offset for edge in own_edges for offset in _listed(edge.window.offsets)}
+        ),
         time_step=step,
         left_context=context[0],
         right_context=context[1],
@@ -131,6 +135,10 @@ def _layer_facts(
         kernel=kernel.method("forward") if kernel else None,
         fused=[Fused(name, _operation(network.graph[name].op)) for name in node.fused],
     )
+
+
+def _listed(offsets: Sequence[int]) -> Sequence[int]:
+    return offsets if len(offsets) <= MAX_CONTEXT else (offsets[0], offsets[-1])
 
 
 def _operation(op: Op | None) -> str:

@@ -5,6 +5,7 @@ from typing import assert_never
 from .convolution_text import model_sections, plan_sections
 from .facts import Facts
 from .layers_text import network_sections, stack_sections
+from .layout import fitted
 from .lyra import StackFacts
 from .model import ModelFacts
 from .network import NetworkFacts
@@ -28,7 +29,7 @@ def as_text(facts: Facts, source: str) -> str:
     totals, *details = _sections(facts)
     warnings = [f"  Warning: {warning}" for warning in facts.warnings]
     sections = [[title(facts, source), *totals, *warnings], *details]
-    return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
+    return "\n\n".join("\n".join(map(fitted, lines)) for lines in sections if lines) + "\n"
 
 
 def _sections(facts: Facts) -> list[list[str]]:

@@ -46,14 +46,25 @@ class Request:
 
 @lru_cache(maxsize=256)
 def choose_form(request: Request, algorithm: str) -> Form:
-    """The cheapest of the direct form and the Winograd tilings that fit the request."""
-    computation = request.computation
-    if algorithm != "direct" and (stencil := find_stencil(computation)):
+    if tiling := _choose_tiling(request, algorithm):
+        return winograd_form(*tiling, request.computation.height_out, request.which)
+    return direct_form(request.computation, request.which)
+
+
+def name_of_form(request: Request, algorithm: str) -> str:
+    """It makes no tables, which grow with the heights that a file claims."""
+    tiling = _choose_tiling(request, algorithm)
+    return f"winograd F({tiling[1].tile}x{tiling[2].tile})" if tiling else "direct"
+
+
+def _choose_tiling(request: Request, algorithm: str) -> tuple[Stencil, AxisAlgorithm, AxisAlgorithm] | None:
+    """The cheapest Winograd tiling that fits the request, unless the direct form is cheaper."""
+    if algorithm != "direct" and (stencil := find_stencil(request.computation)):
         costs = {pair: _winograd_cost(request, stencil, *pair) for pair in _tilings(request, stencil)}
         best = min(costs, key=costs.__getitem__, default=None)
         if best and (algorithm == "winograd" or costs[best] < _direct_cost(request)):
-            return winograd_form(stencil, computation.height_out, *best, request.which)
-    return direct_form(computation, request.which)
+            return stencil, *best
+    return None
 
 
 def _tilings(request: Request, stencil: Stencil) -> Iterator[tuple[AxisAlgorithm, AxisAlgorithm]]:

@@ -7,7 +7,7 @@ import numpy as np
 from ...plan.computation import ConvolutionComputation
 from .. import _kernels
 from ..base import Epilogue, Kernel, KernelOptions, Pass
-from .choice import Request, choose_form
+from .choice import Request, choose_form, name_of_form
 from .memory import aligned_empty, run_with_workspace
 from .tables import Form
 
@@ -84,14 +84,14 @@ class NativeKernel(Kernel):
         return dw
 
     def method(self, which: Pass) -> str:
-        return self._choose(which).name
+        return name_of_form(self._request(which), self._algorithm)
 
     def _choose(self, which: Pass) -> Form:
+        return choose_form(self._request(which), self._algorithm)
+
+    def _request(self, which: Pass) -> Request:
         computation, lanes = self._computation, self._panel_width // 2
-        request = Request(
-            computation, which, lanes, computation.max_memory_mb, self._options.max_weight_growth
-        )
-        return choose_form(request, self._algorithm)
+        return Request(computation, which, lanes, computation.max_memory_mb, self._options.max_weight_growth)
 
     def _pack(self, which: Pass) -> _Packed:
         """Under no lock, which a forked child could inherit. Two threads at worst both pack."""

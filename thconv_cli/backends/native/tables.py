@@ -18,7 +18,6 @@ Sparse: TypeAlias = tuple[np.ndarray, int, int]  # terms, rows, columns
 class Form:
     """One way to run one pass."""
 
-    name: str
     tables: tuple
     mix: Sparse  # from the parameters' taps to the points of packed weights; for backward-params, back
     points: int
@@ -45,11 +44,11 @@ def direct_form(computation: ConvolutionComputation, which: Pass) -> Form:
     runs[:, 1:] *= filters
     starts = np.searchsorted(reads[firsts, 0], np.arange(heights + 1))
     mix = _sparse_from_entries(np.arange(len(taps)), taps, np.ones(len(taps)), (len(taps), len(taps)))
-    return Form("direct", ("direct", starts.astype(np.int32), runs.astype(np.int32)), mix, len(taps))
+    return Form(("direct", starts.astype(np.int32), runs.astype(np.int32)), mix, len(taps))
 
 
 def winograd_form(
-    stencil: Stencil, height_out: int, time: AxisAlgorithm, height: AxisAlgorithm, which: Pass
+    stencil: Stencil, time: AxisAlgorithm, height: AxisAlgorithm, height_out: int, which: Pass
 ) -> Form:
     """Nests two 1-D algorithms."""
     frames_in, frames_out = (stencil.time_stride, stencil.height_in), (1, height_out)
@@ -64,7 +63,6 @@ def winograd_form(
     )
     mix = (time.weights[:, None, time_tap] * height.weights[None, :, height_tap]).reshape(-1, len(time_tap))
     return Form(
-        f"winograd F({time.tile}x{height.tile})",
         ("winograd", tiling_in, tiling_out),
         _sparse(mix.T if which == "backward-params" else mix),
         len(mix),

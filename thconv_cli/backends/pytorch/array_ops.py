@@ -1,12 +1,33 @@
 """The row operations on tensors. All of them carry gradients."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..array_ops import ArrayOps
+
+_MOST_KEPT = 1 << 14
+
+
+def on_device(indexes: np.ndarray, device: torch.device) -> Tensor:
+    """Without waiting for the device. Short lists, which recur from call to call, stay there."""
+    if device.type == "cpu" or indexes.size > _MOST_KEPT:
+        return _uploaded(indexes, device)
+    return _kept(indexes.astype(np.int64).tobytes(), device).view(indexes.shape)
+
+
+@lru_cache(256)
+def _kept(data: bytes, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        return _uploaded(np.frombuffer(data, np.int64).copy(), device)
+
+
+def _uploaded(indexes: np.ndarray, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(indexes)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 class TorchArrayOps(ArrayOps):
@@ -23,7 +44,7 @@ class TorchArrayOps(ArrayOps):
         return torch.cat(list(arrays), axis)
 
     def take(self, x: Tensor, indexes: np.ndarray, axis: int) -> Tensor:
-        return x.index_select(axis, torch.from_numpy(indexes).to(x.device, non_blocking=True))
+        return x.index_select(axis, on_device(indexes, x.device))
 
     def dot(self, x: Tensor, y: Tensor) -> Tensor:
         return (x * y).sum(-1)

@@ -1,6 +1,6 @@
 """Kernels and transfers. A GPU and torch's CPU device run the same lines, but for pinning and waiting."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from threading import get_ident
 
@@ -12,6 +12,7 @@ from ...plan.computation import ConvolutionComputation
 from ..base import Backend, Epilogue, Kernel, KernelOptions, Pass
 from ..batching import Batching, OutOfDeviceMemory
 from .array_ops import TorchArrayOps
+from .device import is_full
 from .passes import choose_form
 from .settings import borrowed_settings
 
@@ -47,27 +48,46 @@ class TorchBackend(TorchArrayOps, Backend):
     @contextmanager
     def _outermost_call(self) -> Iterator[None]:
         try:
-            with borrowed_settings(self._allow_tf32, None if self._on_gpu else self.num_threads):
+            current = torch.cuda.device(self.device) if self._on_gpu else nullcontext()  # it is one thread's
+            with borrowed_settings(self._allow_tf32, self.num_threads), current:
                 self._thread_inside = get_ident()
                 try:
                     yield
                 finally:
                     self._thread_inside = None
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if not (isinstance(error, torch.OutOfMemoryError) or is_full(error)):
+                raise
+            said = str(error).partition("\n")[0]
             raise OutOfDeviceMemory(
-                f"{self.device} is out of memory: free some (see nvidia-smi), or give --use-gpu=no"
+                f"{self.device} is out of memory: free some (see nvidia-smi), or give --use-gpu=no "
+                f"(torch: {said})"
             ) from None
 
     def upload(self, array: np.ndarray) -> Tensor:
         """Returns before the copy ends. torch does not reuse a pinned buffer until then."""
-        staged = self._host_buffer(array.shape)
-        staged.numpy()[...] = array
         with self.running():
+            staged = self._host_buffer(array.shape)
+            staged.numpy()[...] = array
             return staged.to(self.device, non_blocking=True)
 
     def download(self, array: Tensor) -> np.ndarray:
+        """Into ordinary memory: callers keep results, and pinned buffers are rounded up and scarce."""
         with self.running():
-            return self._host_buffer(array.shape).copy_(array).numpy()
+            return torch.empty(array.shape, dtype=self.dtype, device="cpu").copy_(array).numpy()
+
+    def download_later(self, array: Tensor) -> Callable[[], np.ndarray]:
+        if not self._on_gpu:
+            return super().download_later(array)
+        with self.running():
+            staged = self._host_buffer(array.shape).copy_(array, non_blocking=True)
+            copied = torch.cuda.current_stream().record_event()
+
+        def wait() -> np.ndarray:
+            copied.synchronize()
+            return staged.numpy()
+
+        return wait
 
     def synchronize(self) -> None:
         if self._on_gpu:

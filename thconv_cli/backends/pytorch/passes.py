@@ -16,6 +16,7 @@ from torch.nn.functional import pad
 from ...plan.computation import ConvolutionComputation, ConvolutionStep
 from ..base import Pass
 from ..stencil import Stencil, find_stencil, tap_table
+from .array_ops import on_device
 
 
 class Passes(ABC):
@@ -270,8 +271,8 @@ class Gather(Passes):
         if not last or last[0] != (num_images, device) or last[1].numel() < num_rows * self._heights.size:
             of_first_row = self._shifts * num_images * height_in + self._heights.clip(0)
             row_starts = torch.arange(0, num_rows * height_in, height_in, device=device)
-            index = row_starts[:, None] + torch.as_tensor(of_first_row.ravel(), device=device)
-            holes = torch.as_tensor(np.flatnonzero(self._heights < 0), device=device)
+            index = row_starts[:, None] + on_device(of_first_row.ravel(), device)
+            holes = on_device(np.flatnonzero(self._heights < 0), device)
             last = self._last_index = (num_images, device), index.flatten(), holes
         return last[1:]
 

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import groupby, starmap
 from operator import itemgetter
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -67,8 +68,8 @@ def map_table(rspecifier: str, wspecifier: str, work: Work, *, strict: bool) -> 
 
 
 def with_progress(table: Table) -> Generator[tuple[str, Any], None, None]:
-    """The entries of a table, behind a progress bar if stderr is a terminal."""
-    if not (sys.stderr and sys.stderr.isatty()):
+    """The entries of a table, behind a progress bar if stderr is a terminal. In a pipe, the last shows it."""
+    if not (sys.stderr and sys.stderr.isatty()) or Path("/dev/stdout").is_fifo():
         yield from table
         return
     from tqdm import tqdm

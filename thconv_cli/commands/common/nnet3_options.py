@@ -1,10 +1,14 @@
 """Options that `compute` and `compute-xvector` share with each other and with Kaldi's programs."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
+from .logs import log
 from .options import BOOL, Decorator
 
 _OPTIMIZATION_SWITCHES = """allocate-from-other allow-left-merge allow-right-merge backprop-in-place
@@ -30,8 +34,31 @@ def ignored(kind: click.ParamType, names: Iterable[str]) -> Decorator:
 
 
 def ignored_compiler_options(function: Any) -> Any:
-    """The switches of Kaldi's compiler and debugger."""
+    """The switches of Kaldi's compiler and debugger, and those that its CUDA builds add."""
+    ignored(BOOL, ["cuda-use-tensor-cores", "cuda-use-tf32-compute", "cuda-cache-memory"])(function)
+    ignored(click.FLOAT, ["cuda-memory-proportion", "cuda-num-subregions"])(function)
     switches = [f"optimization.{name}" for name in _OPTIMIZATION_SWITCHES.split()]
     numbers = [f"optimization.{name}" for name in _OPTIMIZATION_NUMBERS.split()]
     ignored(BOOL, ["debug-computation", "computation.debug", *switches])(function)
     return ignored(click.INT, numbers)(function)
+
+
+def warn_of_neighbours(model: str, frame_subsampling_factor: int, ivectors: str | None) -> None:
+    """Kaldi's recipes leave files beside a model that say how to run it. No program reads them."""
+    folder = Path(model).parent
+    source = click.get_current_context().get_parameter_source("frame_subsampling_factor")
+    on_purpose = frame_subsampling_factor == 1 and source != ParameterSource.DEFAULT
+    stored = _word_in(folder / "frame_subsampling_factor")
+    if stored not in ("", str(frame_subsampling_factor)) and not on_purpose:
+        log.warning(
+            f"{folder / 'frame_subsampling_factor'} says {stored}: give --frame-subsampling-factor={stored}?"
+        )
+    ids = [folder / "final.ie.id", Path((ivectors or "").partition(":")[2]).parent / "final.ie.id"]
+    if ivectors and all(words := [_word_in(path) for path in ids]) and words[0] != words[1]:
+        log.warning(f"{ids[0]} and {ids[1]} differ: the model was trained with another extractor")
+
+
+def _word_in(path: Path) -> str:
+    with suppress(OSError, IndexError):
+        return path.read_text("utf-8-sig", "replace").split()[0]
+    return ""

@@ -2,7 +2,7 @@
 
 A command's module defines `main`:
 
-    @command(example="thconv forward conv.config params.mat scp:feats.scp ark:-")
+    @command(example="thconv forward conv.config params.mat scp:feats.scp ark:out.ark")
     @click.option("--bias", type=INPUT, help="A vector to add.")
     @flag("--exp", help="Exponentiate the result.")
     @compute_options
@@ -14,6 +14,7 @@ input, or a second use of stdin, is refused before any work starts.
 """
 
 import logging
+import re
 import shlex
 from collections.abc import Callable
 from functools import wraps
@@ -127,9 +128,9 @@ class KaldiCommand(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """List options as they are typed: `--name=VALUE`, and `--name[=BOOL]`."""
         records = filter(None, (param.get_help_record(ctx) for param in self.get_params(ctx)))
-        rows = [(usage.replace(" BOOL", "[=BOOL]").replace(" ", "="), text) for usage, text in records]
+        rows = [(re.sub(r"(?<!,) ", "=", usage.replace(" BOOL", "[=BOOL]")), text) for usage, text in records]
         with formatter.section("Options"):
-            formatter.write_dl([row for row in rows if row[0].startswith("--")])
+            formatter.write_dl([row for row in rows if row[0].startswith("-")])
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Example"):
@@ -140,6 +141,8 @@ class KaldiCommand(click.Command):
 def _check_setting(setting: Setting, options: dict[str, click.Parameter], ctx: click.Context) -> None:
     """Refuse a bad line of a --config file here, where its place is still known."""
     name, equals, value = setting.argument.partition("=")
+    if len(words := name.split(None, 1)) > 1:
+        raise click.UsageError(f"{setting.place}: expected one option a line, written {words[0]}=VALUE")
     param = options.get(normalize(name))
     if param is None or param.name == "config":
         problem = (

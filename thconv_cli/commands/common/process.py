@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ...formats.limits import MAX_THREADS
+from ...formats.streams import users_variables
 from .config_files import values_of
 
 _BLAS_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
@@ -17,6 +18,7 @@ def tune_process(args: list[str]) -> None:
     """Before NumPy is imported, since its BLAS reads the thread count from the environment as it loads."""
     *_, count = "1", *values_of("--num-threads", args)
     usable = count.isdecimal() and len(count) < 10 and 1 <= int(count) <= MAX_THREADS
+    users_variables.update({name: os.environ.get(name) for name in _BLAS_VARIABLES})
     os.environ.update(dict.fromkeys(_BLAS_VARIABLES, count if usable else "1"))
     keep_freed_arrays()
 

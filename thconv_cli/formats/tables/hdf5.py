@@ -18,10 +18,11 @@ from ...errors import ThconvError
 from ..claims import note_use
 from ..limits import MAX_ELEMENTS, check_limit
 from ..names import Name, parse_input, parse_output
-from ..streams import staged
+from ..streams import is_special, staged
 from .entries import ValueKind, encode_key
 
 ADDRESS = re.compile(r"(.+?\.(?:h5|hdf5)):(\S+)", re.ASCII)  # FILE.h5:key, in an scp line
+_MOST_COMPRESSION = 1100  # gzip reaches 1032
 _ENCODED = "percent_encoded"
 _CACHE_BYTES = 1 << 18  # of metadata on disk; it takes 15 times that in memory, and would grow to 32 MB
 
@@ -33,15 +34,16 @@ class Hdf5Reader:
 
     def __iter__(self) -> Iterator[str]:
         with _faults(f"cannot read {self._path}"):
-            yield from self._keys_under(self._file, "")
+            yield from self._keys_under(self._file, b"")
 
     def get(self, key: str, kind: ValueKind) -> np.ndarray | None:
         import h5py
 
         with _faults(f"{self._path}, key {key}"):
-            for name in dict.fromkeys((_dataset_name(key), key)):
-                dataset = self._file.get(os.fsencode(name))
-                if isinstance(dataset, h5py.Dataset) and _is_encoded(name, dataset) == (name != key):
+            plain = os.fsencode(key)
+            for name in dict.fromkeys((_dataset_name(key), plain)):
+                dataset = self._file.get(name)
+                if isinstance(dataset, h5py.Dataset) and _is_encoded(name, dataset) == (name != plain):
                     return _read_dataset(dataset, kind)
         return None
 
@@ -50,19 +52,18 @@ class Hdf5Reader:
             raise ThconvError(f"{self._path} has no dataset {key}")
         return value
 
-    def _keys_under(self, group: Any, prefix: str) -> Iterator[str]:
+    def _keys_under(self, group: Any, prefix: bytes) -> Iterator[str]:
         from urllib.parse import unquote_to_bytes
 
         import h5py
 
         for name in group:
-            key = prefix + os.fsdecode(name)
+            path = prefix + (name.encode() if isinstance(name, str) else name)
             member = group[name]
             if isinstance(member, h5py.Group):
-                yield from self._keys_under(member, key + "/")
+                yield from self._keys_under(member, path + b"/")
                 continue
-            if _is_encoded(key, member):
-                key = os.fsdecode(unquote_to_bytes(key))
+            key = os.fsdecode(unquote_to_bytes(path) if _is_encoded(path, member) else path)
             encode_key(key)
             yield key
 
@@ -90,13 +91,13 @@ class _Storage(FileIO):
 
 
 def _add_dataset(file: Any, key: str, array: np.ndarray, compress: bool) -> None:
-    name = _dataset_name(key)
+    name = _dataset_name(key).decode()
     if name in file:
         raise ThconvError("the key has come twice, but an HDF5 table holds each key once")
     dataset = file.create_dataset(
         name, data=array, compression="gzip" if compress and array.size > 1 else None
     )
-    if name != key:
+    if name.encode() != os.fsencode(key):
         dataset.attrs[_ENCODED] = 1
 
 
@@ -156,21 +157,24 @@ def _open(source: str | FileIO, mode: str, **options: Any) -> Any:
 
 
 def _plain_file(name: Name) -> Name:
-    if name.kind != "file" or name.offset is not None:
+    if name.kind != "file" or name.offset is not None or is_special(name.target):
         raise ThconvError(f"an HDF5 table must be a plain file, not {name.shown}")
     return name
 
 
-def _dataset_name(key: str) -> str:
+def _dataset_name(key: str) -> bytes:
+    """In UTF-8. It follows from the key's bytes, whatever the locale takes them for."""
     from urllib.parse import quote
 
-    if key == ".":
-        return "%2E"
-    return quote(os.fsencode(key), safe="") if re.search("[/\udc80-\udcff]", key) else key
+    data = os.fsencode(key)
+    if data == b".":
+        return b"%2E"
+    is_plain = b"/" not in data and data.decode(errors="ignore").encode() == data
+    return data if is_plain else quote(data, safe="").encode()
 
 
-def _is_encoded(name: str, dataset: Any) -> bool:
-    return "%" in name and _ENCODED in dataset.attrs
+def _is_encoded(name: bytes, dataset: Any) -> bool:
+    return b"%" in name and _ENCODED in dataset.attrs
 
 
 def _read_dataset(dataset: Any, kind: ValueKind) -> np.ndarray:
@@ -180,6 +184,11 @@ def _read_dataset(dataset: Any, kind: ValueKind) -> np.ndarray:
             f"expected a {kind}, found a dataset of shape {dataset.shape} and type {dataset.dtype}"
         )
     check_limit("the number of values", dataset.size, MAX_ELEMENTS)
+    if (
+        dataset.nbytes > _MOST_COMPRESSION * (dataset.id.get_storage_size() + _CACHE_BYTES)
+        and not dataset.is_virtual
+    ):
+        raise ThconvError(f"its shape is {dataset.shape}, but the file holds next to none of those values")
     if dataset.size == 0:
         return np.zeros((0,) * dataset.ndim, np.float32)
     with np.errstate(over="ignore"):

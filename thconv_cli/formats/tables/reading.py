@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, suppress
 from typing import Any, Self, TypeAlias
 
 from ...errors import ThconvError
-from ..claims import OutputIsInput, has_files_to_protect
+from ..claims import OutputIsInput, has_files_to_protect, note_hidden_inputs
 from ..names import parse_input
 from ..streams import is_special
 from ..tokens import Reader, open_reader
@@ -68,7 +68,9 @@ def read_table(rspecifier: str, kind: ValueKind = "matrix") -> Table:
     """Open a table. Nothing is waited for until its first entry is asked for."""
     specifier = parse_rspecifier(rspecifier)
     permissive = "p" in specifier.options
-    if specifier.form == "scp" and has_files_to_protect() and can_reread(specifier.filename):
+    if specifier.form == "scp" and not can_reread(specifier.filename):
+        note_hidden_inputs()
+    elif specifier.form == "scp" and has_files_to_protect():
         with open_reader(specifier.filename) as reader:
             note_files(script_lines(reader))
     closer = ExitStack()

@@ -10,7 +10,8 @@ import logging
 import os
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...errors import ThconvError
@@ -63,8 +64,8 @@ def read_script(rxfilename: str) -> dict[str, ScriptLine]:
 
 def note_files(lines: Iterator[ScriptLine]) -> None:
     """Refuse now, rather than when its turn comes, a listed file that this command is to write."""
-    for path in {_locate(line)[0].target for line in lines if not line.target.endswith("|")}:
-        note_use(Name("file", path, path), writing=False)
+    for name in {_locate(line)[0]._replace(shown="", offset=None) for line in lines}:
+        note_use(name._replace(shown=name.target), writing=False)
 
 
 class ScriptLoader:
@@ -85,7 +86,7 @@ class ScriptLoader:
             value = self._fetch(name, dataset)
         except ThconvError as error:
             if not self._permissive or isinstance(error, OutputIsInput):
-                raise ThconvError(f"{self._place(line)}: {error}") from None
+                raise ThconvError(f"{self._place(line)}: {error}{self._advice(line)}") from None
             log.warning(f"{self._place(line)}: {error}; skipped, since the table is permissive")
             return None
         return value if spans is None else cut_range(value, spans, self._place(line))
@@ -96,6 +97,16 @@ class ScriptLoader:
 
     def _place(self, line: ScriptLine) -> str:
         return f"{self._script_name}, line {line.number}, key {line.key}"
+
+    def _advice(self, line: ScriptLine) -> str:
+        with suppress(ThconvError):
+            name = _locate(line)[0]
+            beside = os.path.join(os.path.dirname(self._script_name), name.target)
+            if not os.path.exists(name.target) and os.path.exists(beside):
+                return f"; an scp's paths are relative to the working directory, so {beside} was not tried"
+            if name.offset and os.path.isfile(name.target) and name.offset >= os.path.getsize(name.target):
+                return f"; the file ends before byte {name.offset}: was it written again after the scp?"
+        return ""
 
     def _fetch(self, name: Name, dataset: str | None) -> Value:
         if dataset is None and name.offset is None:
@@ -108,7 +119,7 @@ class ScriptLoader:
             self._file = self._closer.enter_context(
                 hdf5.open_hdf5_reader(name.target)
                 if dataset
-                else open_reader(name.target + ":0", detect=False)
+                else open_reader(Path(name.target), detect=False)
             )
             self._path = name.target
         if dataset:

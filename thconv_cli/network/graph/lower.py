@@ -27,7 +27,7 @@ def lower(nnet: Nnet, output_node: str) -> Graph:
         outputs = ", ".join(sorted(nnet.names_of("output-node")))
         raise ThconvError(
             f"there is no node called {output_node!r}. The output nodes are {outputs}, "
-            f"and any hidden node will do too{did_you_mean(output_node, nnet.nodes)}"
+            f"or any hidden node: choose with --output-node{did_you_mean(output_node, nnet.nodes)}"
         )
     if INPUT not in nnet.names_of("input-node"):
         raise ThconvError(
@@ -44,11 +44,7 @@ def lower(nnet: Nnet, output_node: str) -> Graph:
 
 def _needed_in_order(nnet: Nnet, output_node: str) -> list[str]:
     """The nodes that it depends on, each after those that it reads."""
-    needed, unvisited = set(), [output_node]
-    while unvisited:
-        if (name := unvisited.pop()) not in needed:
-            needed.add(name)
-            unvisited += nnet.nodes[name].sources
+    needed = nnet.read_by([output_node])
     sources = {name: line.sources for name, line in nnet.nodes.items() if name in needed}
     try:
         return list(TopologicalSorter(sources).static_order())
@@ -67,9 +63,9 @@ def followed_by(graph: Graph, name: str, op: Op) -> Graph:
 
 
 def modulus(nnet: Nnet, output_node: str) -> int:
-    """What Kaldi makes chunk sizes a multiple of. Dead branches count, but not a replaced output."""
-    replaced = "output" if output_node != "output" else None
-    return lcm(*(line.input.modulus for name, line in nnet.nodes.items() if line.input and name != replaced))
+    """What Kaldi makes chunk sizes a multiple of. All outputs count, but not one that is replaced."""
+    live = nnet.read_by([output_node, *(name for name in nnet.names_of("output-node") if name != "output")])
+    return lcm(*(line.input.modulus for name, line in nnet.nodes.items() if line.input and name in live))
 
 
 class _Builder:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...backends.base import Epilogue
 from ..ops.convolution import ConvOp
-from ..ops.frame_ops import Activation, Append, Identity, ScaleOffset, Sum
+from ..ops.frame_ops import Activation, Append, Identity, Normalize, ScaleOffset, Sum
 from ..ops.times import Edge
 from .nodes import Graph, Node, constant_nodes, count_readers, without_dead_nodes
 
@@ -18,7 +18,7 @@ from .nodes import Graph, Node, constant_nodes, count_readers, without_dead_node
 def optimise(graph: Graph) -> Graph:
     for rule in (_skip_identities, _absorb_scales, _splice_frames, _fuse_into_source):
         graph = _rewritten(graph, rule)
-    return _with_first_names(graph)
+    return _with_first_names(_with_zeros_kept(graph))
 
 
 class _Rewriting:
@@ -168,6 +168,24 @@ def _times(one: np.ndarray | None, other: np.ndarray | None) -> np.ndarray | Non
 
 def _plus(one: np.ndarray | None, other: np.ndarray | None) -> np.ndarray | None:
     return other if one is None else one if other is None else one + other
+
+
+def _with_zeros_kept(graph: Graph) -> Graph:
+    """Winograd leaves in each frame a trace of its neighbours. In a frame that should be all zeros, a
+    Normalize would blow that up to full size. So mark the layers that it reads, back to one with a bias.
+    """
+    magnified: set[str] = set()
+    graph = dict(graph)
+    for name, node in reversed(list(graph.items())):
+        is_magnified = name in magnified or isinstance(node.op, Normalize)
+        if is_magnified and isinstance(node.op, ConvOp):
+            vectors = node.op.epilogue.bias, node.op.epilogue.offset
+            if any(vector is not None and vector.all() for vector in vectors):
+                continue
+            graph[name] = replace(node, op=replace(node.op, keeps_zeros=True))
+        if is_magnified:
+            magnified.update(edge.source for edge in node.edges)
+    return graph
 
 
 def _with_first_names(graph: Graph) -> Graph:

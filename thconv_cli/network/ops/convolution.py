@@ -25,6 +25,7 @@ class ConvOp(Op):
     model: ConvolutionModel
     params: np.ndarray
     epilogue: Epilogue = field(default_factory=Epilogue)
+    keeps_zeros: bool = False  # frames of zeros must give exact zeros, which rules out Winograd's tiles
 
     def __post_init__(self) -> None:
         shape, bias = (self.model.param_rows, self.model.param_cols), self.epilogue.bias
@@ -79,9 +80,8 @@ class BoundConvolution:
         self._block = step_out // self._step_in  # the input frames that the kernel views as one
         self._span = (offsets[-1] - offsets[0]) // step_out  # in blocks
         computation = compile_for_frames(op.model, step_out, site.num_times, site.num_images).computation
-        options = KernelOptions(
-            _MAX_TDNN_WEIGHT_GROWTH if op.model.height_out == 1 else inf, forward_only=True
-        )
+        growth = 0 if op.keeps_zeros else _MAX_TDNN_WEIGHT_GROWTH if op.model.height_out == 1 else inf
+        options = KernelOptions(growth, forward_only=True)
         self.kernel = site.backend.prepare(computation, op.params, op.epilogue, options)
 
     def __call__(self, times: range, inputs: Sequence[Tap]) -> Array:

@@ -15,6 +15,8 @@ from ...backends.base import Array, Backend
 from .base import Function, Op, Site, Tap
 from .times import Window
 
+FLOORS = {"relu": 0.0, "softmax": 1e-20}  # Kaldi keeps the log of a softmax finite
+
 
 class FrameOp(Op):
     def bind(self, site: Site) -> Function:
@@ -56,7 +58,8 @@ class Activation(FrameOp):
     function: Literal["relu", "sigmoid", "tanh", "exp", "softmax", "log_softmax"]
 
     def apply(self, backend: Backend, x: Array) -> Array:
-        return backend.at_least(x, 0.0) if self.function == "relu" else getattr(backend, self.function)(x)
+        y = x if self.function == "relu" else getattr(backend, self.function)(x)
+        return backend.at_least(y, FLOORS[self.function]) if self.function in FLOORS else y
 
 
 @dataclass(frozen=True, eq=False)

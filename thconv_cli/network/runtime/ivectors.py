@@ -1,5 +1,6 @@
 """Finding the i-vectors of an utterance."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -62,7 +63,7 @@ class IvectorTables:
             return None
         if (owner := key if self.utt2spk is None else self.utt2spk.get(key)) is None:
             raise ThconvError("--utt2spk gives no speaker for it")
-        if (ivector := self.ivectors.get(owner)) is None:
+        if (ivector := _looked_up(self.ivectors, owner, 1)) is None:
             raise Skip(f"--ivectors has no i-vector for {owner}")
         return as_float32("the i-vector", ivector)
 
@@ -70,8 +71,18 @@ class IvectorTables:
         ivector = self.vector(key)
         if self.online_ivectors is None:
             return ivector
-        if (rows := self.online_ivectors.get(key)) is None:
+        if (rows := _looked_up(self.online_ivectors, key, 2)) is None:
             raise Skip("--online-ivectors has no i-vectors for it")
         if (rows := as_float32("the online i-vectors", rows)).size and rows.ndim != 2:
             raise ThconvError(f"the online i-vectors have the shape {rows.shape}, but must be a matrix")
         return OnlineIvectors(rows, self.online_ivector_period) if ivector is None else ivector
+
+
+def _looked_up(table: Mapping[str, ArrayLike], key: str, num_axes: int) -> ArrayLike | None:
+    try:
+        return table.get(key)
+    except ThconvError as error:
+        if not re.search("expected a (vector|matrix).*, found a .*(matrix|vector)", str(error)):
+            raise
+        other = "matrices go with --online-ivectors" if num_axes == 1 else "vectors go with --ivectors"
+        raise ThconvError(f"{error}; {other}") from None

@@ -6,8 +6,11 @@ import numpy as np
 
 from ...backends.base import Backend, Kernel
 from ...errors import ThconvError
+from ...formats.limits import check_limit
+from ...formats.signatures import about_columns
 from ..graph.nodes import INPUT, Graph
 from ..graph.schedule import Schedule
+from ..limits import MAX_HISTORY
 from ..ops.base import Function, Site
 from ..ops.convolution import BoundConvolution
 from ..ops.times import FOREVER
@@ -16,6 +19,7 @@ from ..ops.times import FOREVER
 # Wide ones stream their weights once a block: under 768 frames that measured slower, and over it no faster.
 _BLOCK_VALUES = 1 << 19
 _BLOCK_FRAMES = 768, 8192
+_MOST_BLOCK_VALUES = 1 << 26
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,17 @@ class Program:
         """Kernels are tuned for pushes of `typical_frames`; None means as many as a block holds."""
         widest = max(node.dim / (schedule.grids[name].step or FOREVER) for name, node in graph.items())
         block_frames = int(np.clip(_BLOCK_VALUES / widest, *_BLOCK_FRAMES))
+        block_frames = max(1, min(block_frames, int(_MOST_BLOCK_VALUES / widest)))
+        for name, node in graph.items():
+            for edge in node.edges:
+                held = (edge.window.offsets[-1] - edge.window.offsets[0] + abs(edge.shift)) * (
+                    not edge.window.lattice
+                )
+                check_limit(
+                    f"the history that node {name} needs, in values,",
+                    held * graph[edge.source].dim,
+                    MAX_HISTORY,
+                )
         functions = {}
         for name, node in graph.items():
             if node.op:
@@ -56,6 +71,7 @@ class Program:
         if feats.shape[1] != self.dims[INPUT]:
             raise ThconvError(
                 f"the features have {feats.shape[1]} columns, but the model takes {self.dims[INPUT]}"
+                + about_columns(feats.shape[1], self.dims[INPUT], len(feats))
             )
 
     def check_ivector(self, ivector: np.ndarray | None) -> None:
