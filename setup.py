@@ -2,6 +2,7 @@
 
 import os
 import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from glob import glob
 from pathlib import Path
 from runpy import run_path
@@ -41,15 +42,20 @@ class BuildForEachIsa(build_ext):
     def build_extension(self, ext: Extension) -> None:
         write_matrices(self.build_temp)
         machine = sysconfig.get_platform().rpartition("-")[2]
-        ext.extra_objects = []
-        for isa, isa_flags in ISAS.get(machine, {"baseline": []}).items():
-            ext.extra_objects += self.compiler.compile(
-                sorted(glob(f"{KERNELS}/*_body.c")),
+        isas = ISAS.get(machine, {"baseline": []})
+
+        def compile_body(body: str, isa: str) -> str:
+            return self.compiler.compile(
+                [body],
                 output_dir=f"{self.build_temp}/{isa}",
                 macros=[("THC_ISA", isa)],
                 include_dirs=[self.build_temp],
-                extra_postargs=FLAGS + isa_flags,
-            )
+                extra_postargs=FLAGS + isas[isa],
+            )[0]
+
+        jobs = [(body, isa) for body in sorted(glob(f"{KERNELS}/*_body.c")) for isa in isas]
+        with ThreadPoolExecutor(os.cpu_count()) as compilers:
+            ext.extra_objects = list(compilers.map(compile_body, *zip(*jobs, strict=True)))
         super().build_extension(ext)
 
 

@@ -38,3 +38,7 @@ def as_pairs(entries: Iterable[Any]) -> Iterator[tuple[str, Any]]:
         if not (isinstance(entry, tuple | list) and len(entry) == 2 and isinstance(entry[0], str)):
             raise ThconvError(f"expected (key, array) pairs with text for keys, found {entry!r:.40}")
         yield entry[0], entry[1]
+
+
+def as_ivector(ivector: ArrayLike | None) -> np.ndarray | None:
+    return None if ivector is None else as_float32("the i-vector", ivector)

@@ -18,6 +18,7 @@ from .formats.tables import Table
 
 Entries: TypeAlias = Iterable[tuple[str, ArrayLike]] | Mapping[str, ArrayLike]
 
+_SECONDS_TO_WAIT = 0.02
 _log = logging.getLogger(__name__)
 
 
@@ -89,7 +90,11 @@ class Walk:
                 with self.handling(key, table):
                     if (matrix := as_float32("the features", values)).size == 0:
                         raise Skip("it is empty")
-                    yield (key, work.prepare(key, matrix)), len(matrix) * work.values_a_row
+                    size = len(matrix) * work.values_a_row
+                    yield (
+                        (key, work.prepare(key, matrix)),
+                        size + work.batching.budget * _is_slow(table, work),
+                    )
         except (ThconvError, OSError) as fault:
             faults.append(fault)
 
@@ -102,6 +107,12 @@ class Walk:
                     self.checked(array)
         self.done += 1
         return key, outcome
+
+
+def _is_slow(table: Entries, work: Work) -> bool:
+    """Whether to close the batch, since the writer of a pipe may be waiting for these results."""
+    source = table.source if isinstance(table, Table) and not work.batching.overlaps else None
+    return bool(source and not source.has_more_within(_SECONDS_TO_WAIT))
 
 
 def _outcomes(work: Work, batch: list[tuple[str, Any]]) -> deque[tuple[str, Any]]:

@@ -9,11 +9,13 @@ import pytest
 from thconv_cli import read_network
 from thconv_cli.formats.tokens import save_array
 from thconv_cli.network.graph.meanings import COMPONENT_TYPES
+from thconv_cli.nnet3.fields import TYPES
 
 from .helpers import assert_close, assert_same_table, entries, save
 
 CONV = "num-filters-in=2 num-filters-out=3 height-in=6"
 ATTENTION = "num-heads=1 key-dim=3 value-dim=2 num-left-inputs=2 num-right-inputs=1 time-stride=2"
+BOX = "input-x-dim=3 input-y-dim=2 input-z-dim=2"
 STATISTICS = "StatisticsExtraction input-dim=12 input-period=1 output-period=1"
 
 # Each takes 12 columns. A list is a chain.
@@ -55,6 +57,33 @@ COMPONENTS = [
     [STATISTICS, "StatisticsPooling input-dim=25 left-context=3 right-context=0 output-stddevs=true"],
     f"RestrictedAttention {ATTENTION}",
     f"RestrictedAttention {ATTENTION} num-left-inputs-required=0 output-context=false key-scale=0.9",
+    ["Affine input-dim=12 output-dim=20", "LstmNonlinearity cell-dim=4"],
+    ["Affine input-dim=12 output-dim=23", "LstmNonlinearity cell-dim=4 use-dropout=true"],
+    "GruNonlinearity cell-dim=3",
+    ["Affine input-dim=12 output-dim=13", "GruNonlinearity cell-dim=3 recurrent-dim=2"],
+    "OutputGruNonlinearity cell-dim=4",
+    "DropoutMask output-dim=3 dropout-proportion=0.25",
+    "DropoutMask output-dim=3 dropout-proportion=0.25 continuous=true",
+    "ElementwiseProduct input-dim=12 output-dim=4",
+    "NaturalGradientPerElementScale dim=12 param-stddev=1",
+    "PerElementOffset dim=12 block-dim=4 param-stddev=1",
+    "ClipGradient dim=12",
+    "Pnorm input-dim=12 output-dim=4",
+    "SumGroup sizes=3,1,8",
+    *(
+        f"Convolution {BOX} filt-x-dim=2 filt-y-dim=1 filt-x-step=1 filt-y-step=1 num-filters=3 "
+        f"input-vectorization-order={order}"
+        for order in ("zyx", "yzx")
+    ),
+    f"Maxpooling {BOX} pool-x-size=2 pool-y-size=2 pool-z-size=1 pool-x-step=1 pool-y-step=1 pool-z-step=1",
+    "BlockAffine input-dim=12 output-dim=6 num-blocks=3",
+    "RepeatedAffine input-dim=12 output-dim=6 num-repeats=3 bias-stddev=1",
+    "NaturalGradientRepeatedAffine input-dim=12 output-dim=6 num-repeats=3",
+    "Composite num-components=2 component1='type=AffineComponent input-dim=12 output-dim=6' "
+    "component2='type=PnormComponent input-dim=6 output-dim=2'",
+    "Constant output-dim=4 output-stddev=1",
+    "ConstantFunction input-dim=12 output-dim=4 output-stddev=1",
+    "Distribute input-dim=12 output-dim=4",
 ]
 TRAINED = {  # values that nnet3-init leaves neutral or empty
     r"<Count> 0 <StatsMean>.*?\]": "<Count> 7 <StatsMean> [ 1 -2 0 3 ]",
@@ -75,8 +104,10 @@ def initialise(kaldi, chain, rng):
     for number, component in enumerate(chain):
         kind, options = component.split(" ", 1)
         lines.append(f"component name=c{number} type={kind}Component {options}")
-        lines.append(f"component-node name=c{number} component=c{number} input={source}")
-        source = f"c{number}"
+        reads_nothing = kind in ("Constant", "DropoutMask")
+        named = f"c{number}" if reads_nothing else source
+        lines.append(f"component-node name=c{number} component=c{number} input={named}")
+        source = f"Append({source}, c{number})" if reads_nothing else f"c{number}"
     lines.append(f"output-node name=output input={source}")
     text = kaldi("nnet3-init", "--binary=false", "-", "-", stdin="\n".join(lines).encode()).decode()
     for pattern, trained in TRAINED.items():
@@ -87,7 +118,7 @@ def initialise(kaldi, chain, rng):
 
 def test_every_type_is_covered():
     covered = {part.split()[0] + "Component" for component in COMPONENTS for part in as_chain(component)}
-    assert covered == set(COMPONENT_TYPES)
+    assert covered == set(COMPONENT_TYPES) == TYPES
 
 
 @pytest.mark.parametrize("component", COMPONENTS, ids=lambda component: as_chain(component)[-1].split()[0])
@@ -100,6 +131,9 @@ def test_component_matches_kaldi(kaldi, thconv, workdir, rng, component):
         assert_same_table("ours", "theirs", tolerance=1e-5)
         for ours, theirs in zip(entries("ours")[0][1].T, entries("theirs")[0][1].T, strict=True):
             assert_close(ours, theirs)  # each column too, as some are far smaller than others
+    for binary in ("true", "false"):
+        copy = thconv("copy", f"--binary={binary}", "binary.raw", "-").stdout
+        assert thconv("copy", "-", "-", stdin=copy).stdout == (workdir / "binary.raw").read_bytes()
     assert (
         f"num-parameters: {read_network('text.raw').nnet.num_parameters}\n"
         in kaldi("nnet3-info", "text.raw").decode()

@@ -8,19 +8,24 @@ import pytest
 
 from thconv_cli import read_network
 
-from .helpers import assert_close, assert_same_table, entries
+from .helpers import assert_close, assert_same_table, entries, save
 
 FOLDER = Path(__file__).resolve().parents[3] / "shared/conformance/networks"
 CASES = [
     pytest.param(path.parent, case, id=f"{path.parent.name}-{case['name']}")
-    for path in sorted(FOLDER.glob("*/cases.json"))
+    for path in sorted([*FOLDER.glob("*/cases.json"), *FOLDER.parent.glob("recurrent/*/cases.json")])
     for case in json.loads(path.read_text())
 ]
-COMMANDS = {"nnet3-compute": ("compute", "matrix"), "nnet3-xvector-compute": ("compute-xvector", "vector")}
+COMMANDS = {
+    "nnet3-compute": (["compute"], "matrix"),
+    "looped": (["compute", "--looped", "--frames-per-chunk=20"], "matrix"),  # the default of Kaldi's class
+    "nnet3-xvector-compute": (["compute-xvector"], "vector"),
+}
+LOOPED = [case for case in CASES if case.values[1]["program"] == "looped"]
 
 
 def test_all_cases_are_found(shared):
-    assert len(CASES) == 41
+    assert len(CASES) == 41 + 31
 
 
 @pytest.mark.parametrize("choice", ["--backend=native", "--algorithm=winograd", "--backend=numpy"])
@@ -34,10 +39,32 @@ def test_case_on_torch(thconv, monkeypatch, tmp_path, folder, case, torch_option
     check_case(thconv, monkeypatch, tmp_path, folder, case, torch_option)
 
 
+@pytest.mark.parametrize("interleaved", [False, True])
+@pytest.mark.parametrize(("folder", "case"), LOOPED)
+def test_a_looped_case_streamed(thconv, monkeypatch, tmp_path, folder, case, interleaved):
+    monkeypatch.chdir(folder)
+    table = entries(case["feats"])
+    pieces = [(start, key, x[start : start + 7]) for key, x in table for start in range(0, len(x), 7)]
+    pieces = sorted(pieces, key=lambda piece: piece[0]) if interleaved else pieces
+    tables = save(tmp_path / "pieces", [piece[1:] for piece in pieces]), f"ark:{tmp_path}/out"
+    thconv(
+        *COMMANDS["looped"][0],
+        "--streaming",
+        f"--interleaved={interleaved}",
+        *case["args"],
+        case["model"],
+        *tables,
+    )
+    for key, wanted in entries(case["expected"]):
+        assert_close(
+            np.concatenate([rows for other, rows in entries(tmp_path / "out") if other == key]), wanted
+        )
+
+
 def check_case(thconv, monkeypatch, tmp_path, folder, case, choice):
     monkeypatch.chdir(folder)
     command, kind = COMMANDS[case["program"]]
-    thconv(command, choice, *case["args"], case["model"], f"ark:{case['feats']}", f"ark:{tmp_path}/out")
+    thconv(*command, choice, *case["args"], case["model"], f"ark:{case['feats']}", f"ark:{tmp_path}/out")
     assert_same_table(tmp_path / "out", case["expected"], kind)
 
 
@@ -62,8 +89,8 @@ def test_the_torch_module_computes_the_same_and_trains_what_kaldi_does(folder, r
     output = module(*(torch.tensor(array, device=torch_device) for array in inputs))
     assert_close(output.detach().cpu().numpy(), network.compute(*inputs), 1e-4)
 
-    used = {node.component for node in network.graph.values() if node.component}
-    trained = [array for name in used for array in network.nnet.components[name].parameters.values()]
+    used = {node.component for node in network.lowered.values() if node.component}
+    trained = [array for name in used for array in network.nnet.component_at(name).parameters.values()]
     assert sum(p.numel() for p in module.parameters()) == sum(array.size for array in trained)
     output.square().sum().backward()
     assert all(p.grad.isfinite().all() for p in module.parameters())

@@ -1,5 +1,6 @@
 """Random graphs under random options, against their definition and against real Kaldi."""
 
+import os
 import re
 import subprocess
 from dataclasses import dataclass, replace
@@ -34,7 +35,7 @@ class Case:
 
     @classmethod
     def random(cls, seed, folder):
-        twin = RandomNetwork(seed)
+        twin = RandomNetwork(seed, cycles=[(), (), (-1,), (-1, 1)][seed % 4])
         (folder / "final.raw").write_text(twin.text)
         pick, num_frames = twin.pick, twin.pick(1, 2, 3, 7, 20, 41, 64)
         return cls(
@@ -99,7 +100,7 @@ def test_any_cutting_streams_to_the_offline_result(workdir, seed, cuts):
         assert_close(network.compute(case.feats, case.ivector), expected, 1e-4)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("THCONV_SEEDS", 60))))
 def test_command_matches_kaldi(kaldi, thconv, workdir, seed):
     case = Case.random(seed, workdir)
     args = [f"--{name.replace('_', '-')}={value}" for name, value in vars(case.options).items()]
@@ -114,7 +115,11 @@ def test_command_matches_kaldi(kaldi, thconv, workdir, seed):
     info = kaldi("nnet3-info", "final.raw").decode()
     network = read_network("final.raw")
     facts = network.left_context, network.right_context, network.nnet.num_parameters, network.schedule.modulus
-    assert facts == tuple(map(int, re.findall(r"^[\w-]+: (\d+)$", info, re.MULTILINE)))
+    is_exact = not case.twin.cycles  # nnet3-info, unlike nnet3-compute, counts dead nodes in the modulus
+    assert (
+        facts[: 4 if is_exact else 3]
+        == tuple(map(int, re.findall(r"^[\w-]+: (\d+)$", info, re.MULTILINE)))[: 4 if is_exact else 3]
+    )
     done = subprocess.run(["nnet3-compute", *args, "ark:theirs"], capture_output=True)
     if b"Not all outputs were computable" in done.stderr:
         assert "cannot compute its output" in thconv("compute", *args, "ark:ours", status=1).error

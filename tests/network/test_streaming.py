@@ -2,7 +2,7 @@
 
 import subprocess
 import tracemalloc
-from collections import defaultdict
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -12,16 +12,19 @@ import pytest
 from thconv_cli import ThconvError, read_network
 from thconv_cli.formats.tables.reading import archive_entries
 from thconv_cli.formats.tokens import Reader
+from thconv_cli.network.runtime.stepper import Stepper
 from thconv_cli.network.runtime.stream import Stream
 
 from .helpers import assert_close, entries, save, small_output
 from .twin import RandomNetwork
 
 
-def random_network(folder, seed, step, local=None):
-    twin = RandomNetwork(seed, local)
+def random_network(folder, seed, step, local=None, **options):
+    twin = RandomNetwork(seed, local, cycles=(-1,) * (seed % 2))
     (folder / "random.raw").write_text(twin.text)
-    return read_network(folder / "random.raw", step), np.ones(twin.ivector_dim) if twin.ivector_dim else None
+    return read_network(folder / "random.raw", step, **options), np.ones(
+        twin.ivector_dim
+    ) if twin.ivector_dim else None
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -37,20 +40,24 @@ def test_a_row_comes_as_soon_as_its_context(tmp_path, seed):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_nothing_is_computed_twice(tmp_path, seed):
-    network, ivector = random_network(tmp_path, seed, 1 + seed % 3)
-    computed = defaultdict(list)
+    network, ivector = random_network(tmp_path, seed, 1 + seed % 3, backend="numpy")  # it replays nothing
+    computed = Counter()
 
     def counted(name, function):
-        return lambda times, taps: computed[name].extend(times) or function(times, taps)
+        return lambda times, taps: computed.update({name: len(times)}) or function(times, taps)
 
-    program = replace(
-        network.program, functions={n: counted(n, f) for n, f in network.program.functions.items()}
-    )
-    stream = Stream(lambda num_frames: program, ivector)
-    for size in (1, 1, 5, 2, 30, 1, 41):
-        stream.push(np.ones((size, network.input_dim)))
-    stream.finish()
-    assert computed and all(times == sorted(set(times)) for times in computed.values())
+    program = network.stepper.program_for(1000)
+    program = replace(program, functions={name: counted(name, f) for name, f in program.functions.items()})
+
+    def frames_computed(*sizes):
+        computed.clear()
+        stream = Stream(Stepper(lambda num_frames: program), ivector)
+        for size in sizes:
+            stream.push(np.ones((size, network.input_dim)))
+        stream.finish()
+        return dict(computed)
+
+    assert frames_computed(1, 1, 5, 2, 30, 1, 41) == frames_computed(81) != {}
 
 
 @pytest.mark.parametrize("seed", range(8))

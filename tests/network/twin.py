@@ -3,7 +3,9 @@
 Nothing here comes from thconv. A value of None means "not computable".
 """
 
+import sys
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from math import lcm
@@ -29,6 +31,17 @@ class Signal:
     at: Callable[[Given, int], np.ndarray | None]
 
 
+@contextmanager
+def deep_recursion():
+    """A recurrence recurses through every frame."""
+    before = sys.getrecursionlimit()
+    sys.setrecursionlimit(30_000)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(before)
+
+
 def text_of(array):
     rows = "\n".join(" ".join(map(repr, row)) for row in np.atleast_2d(array).tolist())
     return f"[\n{rows} ]" if np.ndim(array) == 2 else f"[ {rows} ]"
@@ -49,14 +62,32 @@ def append(parts):
     return Signal(f"Append({', '.join(part.text for part in parts)})", sum(part.dim for part in parts), at)
 
 
+def if_defined(x):
+    return Signal(f"IfDefined({x.text})", x.dim, lambda given, t: or_else(x.at(given, t), np.zeros(x.dim)))
+
+
+def fail_over(x, y):
+    return Signal(
+        f"Failover({x.text}, {y.text})", x.dim, lambda given, t: or_else(x.at(given, t), y.at(given, t))
+    )
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
 def softmax(x):
     return np.exp(x - x.max()) / np.exp(x - x.max()).sum()
 
 
 class RandomNetwork:
-    """A `local` one has neither optional frames nor pooling, so its chunks may be merged."""
+    """A `local` one has neither optional frames nor pooling, so its chunks may be merged.
 
-    def __init__(self, seed, local=None):
+    One with `cycles` has recurrences in these directions, -1 being forward, and Switch and Failover.
+    """
+
+    def __init__(self, seed, local=None, cycles=()):
+        self.cycles, self.backward = cycles, False
         self.random = np.random.default_rng(seed)
         self.local = self.chance(0.4) if local is None else local
         self.input_dim, self.ivector_dim = self.pick(4, 6), self.pick(0, 3)
@@ -69,10 +100,17 @@ class RandomNetwork:
         layers += [self.attention, self.dim_range, self.rounded]
         layers += [self.with_ivector] * 3 if self.ivector_dim else []
         layers += [] if self.local else [self.statistics, self.if_defined]
+        if cycles:
+            layers = layers[::3] + [self.recurrence] * 6 + [self.switch] + [self.failover] * (not self.local)
         for _ in range(self.pick(1, 2, 3, 4, 5, 6)):
             self.nodes.append(self.pick(*layers)(self.nodes[-1]))
         self.output = offset(self.nodes[-1], self.pick(0, 0, 0, -2, 3))
         self.lines.append(f"output-node name=output input={self.output.text}")
+        if cycles and self.chance(0.3):  # a Round counts in the modulus only if some output reads it
+            dead = self.relu(Signal("Round(input, 5)", self.input_dim, None))
+            if self.chance(0.5):
+                self.lines.append(f"output-node name=output-xent input={dead.text}")
+                self.modulus = lcm(self.modulus, 5)
 
     @property
     def text(self):
@@ -242,11 +280,106 @@ class RandomNetwork:
         return self.affine(append([slow, x][: self.pick(1, 2)]))
 
     def if_defined(self, x):
-        far, zero = offset(x, self.pick(-6, 2, 7)), np.zeros(x.dim)
-        optional = Signal(f"IfDefined({far.text})", x.dim, lambda given, t: or_else(far.at(given, t), zero))
+        optional = if_defined(offset(x, self.pick(-6, 2, 7)))
         return self.affine(
             append([x, optional, Signal("Const(0.5, 2)", 2, lambda given, t: np.full(2, 0.5))])
         )
+
+    def switch(self, x):
+        choices = [offset(x, self.pick(-1, 0, 0, 1)) for _ in range(self.pick(2, 3))]
+        self.modulus = lcm(self.modulus, len(choices))
+        text = f"Switch({', '.join(choice.text for choice in choices)})"
+        return self.affine(
+            append([x, Signal(text, x.dim, lambda given, t: choices[t % len(choices)].at(given, t))])
+        )
+
+    def failover(self, x):
+        return self.affine(append([x, fail_over(offset(x, self.pick(-4, 3)), self.affine(x, x.dim))]))
+
+    def recurrence(self, x):
+        """A state that is computable only where x is, and that is read with one or two delays."""
+        sign, dim, name = self.pick(*self.cycles), self.pick(2, 4), f"state{len(self.lines)}"
+        self.backward |= sign > 0
+        x, closed = self.affine(x), []
+        state = Signal(name, dim, cache(lambda given, t: closed[0].at(given, t)))
+
+        def earlier(delay):
+            far = offset(state, sign * delay)
+            return fail_over(far, self.affine(x, dim)) if self.chance(0.25) else if_defined(far)
+
+        delay = self.pick(1, 2, 3, 3, 6)
+        kind = self.pick("plain", "lstm", "lstm", "gru", "spliced", "two")
+        before = earlier(delay + 2 * (kind == "spliced"))
+        reads = [x, before, *([earlier(self.pick(1, 4))] if kind == "two" else [])][:: self.pick(1, -1)]
+        # Asking for x first ends the recursion at the edge of the input.
+        joined = append(reads)
+        joined = Signal(
+            joined.text, joined.dim, lambda g, t, at=joined.at: None if x.at(g, t) is None else at(g, t)
+        )
+        if kind == "lstm":
+            cell = self.lstm(self.affine(joined, 4 * dim), before)
+            y, kept = cell, self.columns(cell, 0, dim)
+        elif kind == "gru":
+            y = self.gru(
+                self.per_frame(
+                    "Sigmoid", f"<Dim> {3 * dim} {NO_STATS}", self.affine(joined, 3 * dim), sigmoid
+                ),
+                before,
+            )
+            kept = self.columns(y, dim, dim)
+        else:
+            y = self.affine(joined, dim)
+            if kind == "spliced":
+                y = self.affine(append([offset(y, -1), y, offset(y, 1)]), dim)
+            y = kept = self.per_frame("Tanh", f"<Dim> {dim} {NO_STATS}", y, np.tanh)
+        self.components.append(
+            f"<ComponentName> {name} <NoOpComponent> <Dim> {dim} <BackpropScale> 1 </NoOpComponent>"
+        )
+        self.lines.append(f"component-node name={name} component={name} input={kept.text}")
+        closed.append(kept)
+        return self.affine(y)
+
+    def columns(self, x, start, dim):
+        name = f"range{len(self.lines)}"
+        self.lines.append(f"dim-range-node name={name} input-node={x.text} dim-offset={start} dim={dim}")
+        return Signal(name, dim, lambda given, t: strict(lambda v: v[start : start + dim], x.at(given, t)))
+
+    def cell(self, kind, fields, x, before, function):
+        def at(given, t):
+            return None if (v := x.at(given, t)) is None else strict(function, v, before.at(given, t))
+
+        return self.node(kind, f"{TRAINING} {fields}", append([x, before]), 2 * before.dim, at)
+
+    def lstm(self, gates, before):
+        w = self.normal(3, before.dim)
+
+        def function(v, last):
+            i, f, g, o = np.split(v, 4)
+            c = sigmoid(f + w[1] * last) * last + sigmoid(i + w[0] * last) * np.tanh(g)
+            return np.concatenate([c, sigmoid(o + w[2] * c) * np.tanh(c)])
+
+        stats = text_of(np.zeros((5, before.dim)))
+        fields = (
+            f"<Params> {text_of(w)} <ValueAvg> {stats} <DerivAvg> {stats} "
+            f"<SelfRepairConfig> {text_of(np.zeros(10))} <SelfRepairProb> {text_of(np.zeros(5))} <Count> 0"
+        )
+        return self.cell("LstmNonlinearity", fields, gates, before, function)
+
+    def gru(self, gates, before):
+        dim, w = before.dim, self.normal(before.dim, before.dim)
+
+        def function(v, last):
+            z, r, u = np.split(v, 3)
+            h = np.tanh(u + w @ (r * last))
+            return np.concatenate([h, (1 - z) * h + z * last])
+
+        stats = text_of(np.zeros(dim))
+        fields = (
+            f"<CellDim> {dim} <RecurrentDim> {dim} <w_h> {text_of(w)} <ValueAvg> {stats} <DerivAvg> {stats} "
+            "<SelfRepairTotal> 0 <Count> 0 <SelfRepairThreshold> 0.2 <SelfRepairScale> 0 <Alpha> 4 "
+            "<RankInOut> 1 1 <UpdatePeriod> 4"
+        )
+        return self.cell("GruNonlinearity", fields, gates, before, function)
 
     def with_ivector(self, x):
         def at_time_zero(v):
@@ -311,17 +444,19 @@ class RandomNetwork:
         pool = self.node("StatisticsPooling", fields, sums, counts + 2 * x.dim, pooled)
         return self.affine(append([x, self.round(pool, period)]))
 
+    @deep_recursion()
     def context(self):
         """The frames at each end of a long input where the output is not computable."""
         left = right = 0
         for start in range(self.modulus):
             times = range(start, start + 160)
             given = Given(dict.fromkeys(times, np.ones(self.input_dim)), np.ones(self.ivector_dim))
-            for side, ordered in enumerate((times, times[::-1])):
-                lacking = next(n for n, t in enumerate(ordered) if self.output.at(given, t) is not None)
-                left, right = (left, max(right, lacking)) if side else (max(left, lacking), right)
+            found = [self.output.at(given, t) is not None for t in times] + [False]
+            first = found.index(True)
+            left, right = max(left, first), max(right, len(times) - found.index(False, first))
         return left, right
 
+    @deep_recursion()
     def compute(self, feats, ivector_at, step, chunk=10**6, extra=(0, 0), extra_at_ends=(-1, -1)):
         """nnet3-compute, by its rules; None if a row is not computable. `ivector_at` takes a time."""
         unit, (left, right), rows = lcm(step, self.modulus), self.context(), []

@@ -12,7 +12,7 @@ class ArrayOps:
     """Defaults for a backend whose arrays are NumPy's. None changes its arguments.
 
     Beyond these, callers use only what NumPy and torch share: arithmetic operators, slices with positive
-    steps, `shape`, `reshape`, `swapaxes` and `sum(axis)`.
+    steps, `shape`, `reshape`, `swapaxes` and `sum(axis)`; and `@`.
     """
 
     def zeros(self, shape: tuple[int, ...]) -> Array:
@@ -20,10 +20,10 @@ class ArrayOps:
 
     def contiguous(self, x: Array) -> Array:
         """`x` itself if it has no gaps."""
-        return np.ascontiguousarray(x)
+        return x if x.flags.c_contiguous else x.copy()
 
     def concat(self, arrays: Sequence[Array], axis: int) -> Array:
-        return np.ascontiguousarray(np.concatenate(arrays, axis))
+        return self.contiguous(np.concatenate(arrays, axis))
 
     def take(self, x: Array, indexes: np.ndarray, axis: int) -> Array:
         return x.take(indexes, axis)
@@ -35,6 +35,14 @@ class ArrayOps:
     def at_least(self, x: Array, floor: float) -> Array:
         """max(x, floor), through which a NaN passes."""
         return np.maximum(x, floor)
+
+    def where(self, mask: Array, x: Array, otherwise: Array) -> Array:
+        """`x` where the mask is not zero. All three broadcast, and the last may be a number."""
+        return np.where(mask, x, otherwise)
+
+    def largest(self, x: Array) -> Array:
+        """Along the last axis."""
+        return x.max(-1)
 
     def exp(self, x: Array) -> Array:
         return np.exp(x)
@@ -59,3 +67,17 @@ class ArrayOps:
         y = x - x.max(-1, keepdims=True)
         y -= np.log(np.exp(y).sum(-1, keepdims=True))
         return y
+
+    def lstm_cell(self, x: Array, peepholes: Array) -> Array:
+        """Kaldi's LstmNonlinearity: from columns [i, f, g, o, last cell], and perhaps 3 masks, to [c, m]."""
+        size = peepholes.shape[1]
+        i, f, g, o, last = (x[..., start : start + size] for start in range(0, 5 * size, size))
+
+        def gate(number: int, total: Array, cell: Array) -> Array:
+            value = self.sigmoid(total + peepholes[number : number + 1] * cell)
+            return (
+                value * x[..., 5 * size + number : 5 * size + number + 1] if x.shape[-1] > 5 * size else value
+            )
+
+        cell = gate(1, f, last) * last + gate(0, i, last) * self.tanh(g)
+        return self.concat([cell, gate(2, o, cell) * self.tanh(cell)], -1)

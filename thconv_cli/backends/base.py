@@ -4,11 +4,11 @@ A backend knows arithmetic but not time. Padding, edges and chunks are written o
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from math import inf
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from ..plan.computation import ConvolutionComputation
 from .array_ops import Array as Array
 from .array_ops import ArrayOps
 from .batching import Batching
+from .repeated import Repeated
 
 Pass: TypeAlias = Literal["forward", "backward-data", "backward-params"]
 
@@ -34,12 +35,21 @@ class Epilogue:
     scale: np.ndarray | None = None
     offset: np.ndarray | None = None
     residual_scale: float = 1.0
+    residual_first: bool = False  # add it to the sum instead, before all else
+
+
+class PackedWeights(dict[Hashable, Any]):
+    """By form, for the kernels of one set of parameters to share. A copy starts empty."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return PackedWeights, ()
 
 
 @dataclass(frozen=True)
 class KernelOptions:
     max_weight_growth: float = inf  # use no method whose weights take more than this times the parameters'
     forward_only: bool = False  # no other pass will run, so the parameters may go once they are packed
+    shared: PackedWeights | None = None
 
 
 class Kernel(ABC):
@@ -112,6 +122,10 @@ class Backend(ArrayOps, ABC):
         """Start the copy, and return what waits for it. The result is to be copied on, not kept."""
         result = self.download(array)
         return lambda: result
+
+    def repeated(self, function: Callable[..., Sequence[Array]]) -> Repeated:
+        """For a function of arrays that is called again and again, and that depends on nothing else."""
+        return Repeated(self, function)
 
     def synchronize(self) -> None:
         """Wait for all that has been asked of the device, as a timer must."""

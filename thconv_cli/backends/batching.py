@@ -23,6 +23,7 @@ class OutOfDeviceMemory(ThconvError):
 @dataclass
 class Batching:
     budget: int = 0  # the values of the largest matrix to gather work into; 0 gathers nothing
+    overlaps: bool = True  # whether a batch is computed while the next is read, as suits a device
 
     def how_many(self, values_each: float, otherwise: int = 1) -> int:
         """The number of things that fill the budget, and at least one. `otherwise` if there is no budget."""
@@ -32,7 +33,7 @@ class Batching:
         self, compute: Callable[[list[_Item]], _Result], items: Iterable[tuple[_Item, int]]
     ) -> Iterator[_Result]:
         """`compute` on each batch of these items, which come with their sizes in values."""
-        return (_one_ahead if self.budget else map)(compute, self._batches(items))
+        return (_one_ahead if self.budget and self.overlaps else map)(compute, self._batches(items))
 
     def until_it_fits(self, work: Callable[["Batching"], _Result], advice: str = "") -> _Result:
         """Call `work` with half the budget each time the device is full. One that has worked is kept."""

@@ -41,10 +41,12 @@ class NumpyKernel(Kernel):
             sums = np.zeros((len(y[rows]) * computation.height_out, computation.num_filters_out), np.float32)
             for columns, patches in self._patches(x, rows, num_images):
                 sums += patches @ self._params[:, columns].T
-            _apply_filter_maps(self._epilogue, sums)
-            y[rows] += sums.reshape(-1, computation.output_dim)
+            by_row = sums.reshape(-1, computation.output_dim)
             if residual is not None:
-                y[rows] += np.float32(self._epilogue.residual_scale) * residual[rows]
+                target = by_row if self._epilogue.residual_first else y[rows]
+                target += np.float32(self._epilogue.residual_scale) * residual[rows]
+            _apply_filter_maps(self._epilogue, sums)
+            y[rows] += by_row
         return y
 
     def backward_data(

@@ -12,8 +12,9 @@ from ..network.limits import MAX_CONTEXT
 from ..network.network import Network, read_network
 from ..network.runtime.chunks import ChunkOptions
 from ..network.runtime.ivectors import IvectorTables
+from ..network.runtime.stream import Stream
 from .common.logs import log
-from .common.loop import map_table, stream_table
+from .common.loop import map_table
 from .common.nnet3_options import ignored_compiler_options, output_node_option, warn_of_neighbours
 from .common.options import (
     INPUT,
@@ -26,11 +27,14 @@ from .common.options import (
     flag,
     strict_option,
 )
+from .common.streaming import interleave_table, stream_table
 
 _NOT_FOR_STREAMING = (*(field.name for field in fields(ChunkOptions)), "online_ivectors")
 
 
-def _frames_option(name: str, default: int, least: int | None, most: int | None, help: str) -> Decorator:
+def _frames_option(
+    name: str, default: int | None, least: int | None, most: int | None, help: str
+) -> Decorator:
     return click.option(name, type=click.IntRange(least, most), default=default, metavar="N", help=help)
 
 
@@ -42,7 +46,7 @@ def _frames_option(name: str, default: int, least: int | None, most: int | None,
 )
 @_frames_option("--frame-subsampling-factor", 1, 1, MAX_CONTEXT, "Write every Nth frame; chain models use 3.")
 @_frames_option(
-    "--frames-per-chunk", 50, 1, None, "Kaldi's chunk size, honoured where it changes the result."
+    "--frames-per-chunk", None, 1, None, "Honoured where it changes the result.  [default: 50; looped, 24]"
 )
 @_frames_option("--extra-left-context", 0, 0, MAX_CONTEXT, "Frames before each chunk, beyond those required.")
 @_frames_option("--extra-right-context", 0, 0, MAX_CONTEXT, "Likewise after each chunk.")
@@ -60,7 +64,9 @@ def _frames_option(name: str, default: int, least: int | None, most: int | None,
 @click.option("--acoustic-scale", type=NUMBER, default=1.0, help="Then multiply by this.")
 @flag("--apply-exp", help="Then exponentiate.")
 @output_node_option
+@flag("--looped", help="Give what Kaldi's looped decoders see: recurrences run through the whole utterance.")
 @flag("--streaming", help="Take entries with one key as pieces of an utterance, and answer each at once.")
+@flag("--interleaved", help="With --streaming: keys may alternate, and an empty matrix ends an utterance.")
 @strict_option
 @ignored_compiler_options
 @compute_options
@@ -77,7 +83,9 @@ def main(
     acoustic_scale: float,
     apply_exp: bool,
     output_node: str,
+    looped: bool,
     streaming: bool,
+    interleaved: bool,
     strict: bool,
     options: ComputeOptions,
     model: str,
@@ -89,7 +97,9 @@ def main(
 
     MODEL is a .raw or .mdl file. Kaldi's --optimization.* and debug switches are accepted and ignored.
     """
-    if streaming:
+    if interleaved and not streaming:
+        raise click.UsageError("--interleaved needs --streaming")
+    if streaming and not looped:
         _refuse_chunk_options()
 
     def load() -> Network:
@@ -115,12 +125,24 @@ def main(
             closer.enter_context(open_lookup(online_ivectors, "matrix")) if online_ivectors else None,
             online_ivector_period,
         )
-        if streaming:
-            start = load().stream
-            stream_table(rspecifier, wspecifier, lambda key: start(tables.vector(key)), strict=strict)
+        cutting = ChunkOptions(**chunking)
+        if not streaming:
+            map_table(rspecifier, wspecifier, load().work(tables, cutting, looped), strict=strict)
+            return
+        network = load()
+
+        def start(key: str) -> Stream:
+            return (
+                network.looped_stream(tables.either(key), cutting)
+                if looped
+                else network.stream(tables.vector(key))
+            )
+
+        if interleaved:
+            interleave_table(rspecifier, wspecifier, network.stream_pool(), start, strict=strict)
         else:
-            work = load().runner.utterances(tables, ChunkOptions(**chunking))
-            map_table(rspecifier, wspecifier, work, strict=strict)
+            advice = ". If keys alternate, give --interleaved"
+            stream_table(rspecifier, wspecifier, start, strict=strict, advice=advice)
 
 
 def _refuse_chunk_options() -> None:
@@ -128,4 +150,6 @@ def _refuse_chunk_options() -> None:
     for name in _NOT_FOR_STREAMING:
         if context.get_parameter_source(name) != ParameterSource.DEFAULT and context.params[name] is not None:
             option = "--" + name.replace("_", "-")
-            raise ThconvError(f"--streaming takes each utterance as one chunk, so it cannot use {option}")
+            raise ThconvError(
+                f"--streaming takes each utterance as one chunk, so without --looped it cannot use {option}"
+            )

@@ -8,7 +8,7 @@ from ..lyra.files import stored_exponent_bits
 from ..lyra.number_formats import exponent_bits_by_layer
 from ..walk import Work
 from .common.logs import log
-from .common.loop import map_table, stream_table
+from .common.loop import map_table
 from .common.lyra_options import exponent_bits_option, precision_option
 from .common.options import (
     INPUT,
@@ -20,6 +20,7 @@ from .common.options import (
     flag,
     strict_option,
 )
+from .common.streaming import stream_table
 
 
 @command(

@@ -2,7 +2,9 @@
 
 import os
 import re
+import select
 import stat
+from collections.abc import Callable
 from io import BufferedIOBase
 
 from ..errors import ThconvError
@@ -22,6 +24,7 @@ class Source:
         self.name = name
         self.binary = False
         self.context = ""  # what is being read, for messages: "key utt1", "component cnn1"
+        self.before_waiting: Callable[[], None] | None = None  # called when a read is about to block
         self._stream = stream
         self._buffer = self._head = b""
         self._next = 0  # the first unread byte of the buffer
@@ -134,6 +137,12 @@ class Source:
 
     def read_into(self, view: memoryview) -> int:
         """Fill `view` straight from the stream. Returns how many bytes came: fewer only at the end."""
+        while (
+            self.before_waiting
+            and (lacking := len(view) - len(self._buffer) + self._next) > 0
+            and self._fill(lacking)
+        ):
+            pass
         held = self._buffer[self._next : self._next + len(view)]
         count = len(held)
         view[:count] = held
@@ -156,6 +165,16 @@ class Source:
             return None
         return status.st_size - self.position if stat.S_ISREG(status.st_mode) else None
 
+    def has_more_within(self, seconds: float) -> bool:
+        """Whether more than whitespace is here, or comes that soon."""
+        return self._match_end(_SPACE) < len(self._buffer) or self._can_read(seconds)
+
+    def _can_read(self, seconds: float) -> bool:
+        try:
+            return bool(select.select([self._stream], [], [], seconds)[0])
+        except (OSError, ValueError):  # it is in memory
+            return True
+
     def _match_end(self, pattern: re.Pattern[bytes]) -> int:
         match = pattern.match(self._buffer, self._next)
         assert match  # the patterns match an empty run too
@@ -163,6 +182,8 @@ class Source:
 
     def _fill(self, size: int = _PIECE_BYTES) -> bool:
         """Add whatever has arrived to the buffer, waiting only if nothing has. False at the end."""
+        if self.before_waiting and not self._can_read(0):
+            self.before_waiting()
         try:
             piece = self._stream.read1(size)
         except OSError as error:

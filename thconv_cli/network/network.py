@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arguments import as_count, as_float32, as_pairs
+from ..arguments import as_count, as_float32, as_ivector, as_pairs
 from ..backends import get_backend
 from ..backends.base import Backend
 from ..errors import ThconvError, located
@@ -16,20 +17,24 @@ from ..formats.limits import check_limit
 from ..formats.names import Filename
 from ..formats.tokens import open_reader
 from ..nnet3.nnet import Nnet
-from ..walk import Entries, Walk
+from ..walk import Entries, Walk, Work
+from .graph.live import with_ivector_of_each_frame
 from .graph.lower import followed_by, lower, modulus
 from .graph.meanings import lacks_statistics
-from .graph.nodes import INPUT, IVECTOR, OUTPUT, Graph
+from .graph.nodes import INPUT, IVECTOR, OUTPUT, Graph, Node
 from .graph.optimise import optimise
+from .graph.recurrence import folded
 from .graph.schedule import Schedule
 from .limits import MAX_CONTEXT
 from .ops.frame_ops import Activation, ScaleOffset
-from .ops.time_ops import Pool
-from .runtime.chunks import ChunkOptions, XvectorOptions
-from .runtime.ivectors import IvectorTables
+from .ops.time_ops import AtTimeZero, Pool
+from .ops.timing import Either, Recurrence
+from .runtime.chunks import OFFLINE_CHUNK, ChunkOptions, XvectorOptions, is_causal, looped_ivectors
+from .runtime.ivectors import IvectorTables, OnlineIvectors
 from .runtime.program import Program
 from .runtime.runner import Runner
-from .runtime.stream import Stream
+from .runtime.stepper import Stepper
+from .runtime.stream import Stream, StreamPool
 
 if TYPE_CHECKING:
     from .torch_module import NetworkModule
@@ -37,7 +42,7 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 _SMALL_PUSH_FRAMES = 16  # up to here a push is tuned for as a few frames, and past it as a block
-_TYPICAL_SMALL_PUSH = 4
+_TYPICAL_STREAMS = 8
 
 
 def read_network(
@@ -72,7 +77,8 @@ def read_network(
 class Network:
     """Holds no state of any utterance, so it serves any number of streams, from any threads.
 
-    `graph` has a node for each of Kaldi's, with its own parameters. `optimised` is what runs.
+    `lowered` has a node for each of Kaldi's, with its own parameters. In `graph` each cycle of those is
+    one scan. `optimised` is what runs.
     """
 
     def __init__(
@@ -93,9 +99,10 @@ class Network:
         self.output_node = output_node
         # As in Kaldi, a zero prior or a weight that overflows just shows in the result.
         with located(nnet.name), np.errstate(all="ignore"):
-            self.graph = lower(nnet, output_node)
+            self.lowered = lower(nnet, output_node)
             self._add_scoring(use_priors, acoustic_scale, apply_exp)
-            self.optimised = optimise(self.graph)
+            self.graph = folded(self.lowered)
+            self.optimised = folded(optimise(self.lowered))
         self.input_dim = self.graph[INPUT].dim
         self.output_dim = self.graph[OUTPUT].dim
         self.ivector_dim = nnet.nodes[IVECTOR].dim if IVECTOR in nnet.names_of("input-node") else 0
@@ -103,7 +110,11 @@ class Network:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, such as one sent to another process, binds kernels of its own."""
-        return {name: value for name, value in vars(self).items() if not isinstance(value, Program | Runner)}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(value, Program | Runner | Stepper)
+        }
 
     @property
     def left_context(self) -> int:
@@ -149,19 +160,29 @@ class Network:
             )
         return Runner(self.bind(self.optimised, self.schedule_of(self.optimised, step=0)), self.nnet.name)
 
-    def schedule_of(self, graph: Graph, step: int) -> Schedule:
-        with located(self.nnet.name):
-            return Schedule(graph, step, modulus(self.nnet, self.output_node))
+    @cached_property
+    def looped_runner(self) -> Runner:
+        self._check_can_loop()
+        return Runner(self._live_program, self.nnet.name)
 
-    def bind(self, graph: Graph, schedule: Schedule, typical_frames: int | None = None) -> Program:
-        return Program.bind(graph, schedule, self.backend, self.ivector_dim, typical_frames)
+    @cached_property
+    def stepper(self) -> Stepper:
+        return Stepper(self._program_for_push)
+
+    def schedule_of(self, graph: Graph, step: int, live: bool = False) -> Schedule:
+        with located(self.nnet.name):
+            return Schedule(graph, step, modulus(self.nnet, self.output_node), live)
+
+    def bind(self, graph: Graph, schedule: Schedule, typical: tuple[int, int] | None = None) -> Program:
+        with located(self.nnet.name):
+            return Program.bind(graph, schedule, self.backend, self.ivector_dim, typical)
 
     def compute(self, feats: ArrayLike, ivector: ArrayLike | None = None) -> np.ndarray:
         """The output for a whole utterance, taken as one chunk: a row for t = 0, s, 2s, ..."""
         feats = as_float32("the features", feats)
         if feats.shape[:1] == (0,):
             return np.zeros((0, self.output_dim), np.float32)
-        return self.runner.compute([self.runner.checked(feats, _as_ivector(ivector))], ChunkOptions())[0]
+        return self.runner.compute([self.runner.checked(feats, as_ivector(ivector))], ChunkOptions())[0]
 
     def compute_all(
         self,
@@ -171,7 +192,8 @@ class Network:
         utt2spk: Mapping[str, str] | None = None,
         online_ivectors: Entries | None = None,
         online_ivector_period: int = 0,
-        frames_per_chunk: int | None = 50,
+        frames_per_chunk: int | None = None,
+        looped: bool = False,
         strict: bool = False,
         **extra_context: int,
     ) -> Iterator[tuple[str, np.ndarray]]:
@@ -179,8 +201,18 @@ class Network:
         tables = IvectorTables(
             _as_mapping(ivectors), _as_mapping(utt2spk), _as_mapping(online_ivectors), online_ivector_period
         )
-        work = self.runner.utterances(tables, ChunkOptions(frames_per_chunk, **extra_context))
-        return Walk(strict).results(feats, work)
+        return Walk(strict).results(
+            feats, self.work(tables, ChunkOptions(frames_per_chunk, **extra_context), looped)
+        )
+
+    def work(self, tables: IvectorTables, options: ChunkOptions, looped: bool = False) -> Work:
+        """The job of `compute_all`. It does not keep the network. The chunk size defaults to Kaldi's."""
+        if looped:
+            options.check_looped()
+            return self.looped_runner.utterances(tables, options)
+        return self.runner.utterances(
+            tables, replace(options, frames_per_chunk=options.frames_per_chunk or OFFLINE_CHUNK)
+        )
 
     def xvectors(
         self,
@@ -197,7 +229,21 @@ class Network:
 
     def stream(self, ivector: ArrayLike | None = None) -> Stream:
         """Start an utterance that will arrive in pieces."""
-        return Stream(self._program_for_push, _as_ivector(ivector))
+        return Stream(self.stepper, ivector)
+
+    def looped_stream(self, ivectors: np.ndarray | OnlineIvectors | None, options: ChunkOptions) -> Stream:
+        """One whose rows are those of `compute_all(looped=True)`."""
+        options.check_looped()
+        self._check_can_loop()
+        if isinstance(ivectors, OnlineIvectors):
+            ivectors.at(0)
+        return Stream(
+            self.stepper, None, looped_ivectors(self.schedule, ivectors, options), options.extra_left(True)
+        )
+
+    def stream_pool(self) -> StreamPool:
+        """Serve many live streams, computed together."""
+        return StreamPool(self.stepper)
 
     def to_torch(self, *, allow_tf32: bool = False) -> "NetworkModule":
         """A trainable torch module that computes what `compute` does, on its own copy of the weights."""
@@ -207,27 +253,52 @@ class Network:
         return NetworkModule(self.nnet, self.graph, schedule, self.ivector_dim, allow_tf32)
 
     @cached_property
+    def _live(self) -> tuple[Graph, Schedule]:
+        graph = with_ivector_of_each_frame(self.optimised)
+        return graph, self.schedule_of(graph, self.frame_subsampling_factor, live=True)
+
+    @cached_property
+    def _live_program(self) -> Program:
+        return self.bind(*self._live)
+
+    @cached_property
     def _small_program(self) -> Program:
-        return self.bind(self.optimised, self.schedule, _TYPICAL_SMALL_PUSH)
+        return self.bind(*self._live, (max(3, self.frame_subsampling_factor), _TYPICAL_STREAMS))
 
     def _program_for_push(self, num_frames: int) -> Program:
-        is_small = (
-            num_frames <= _SMALL_PUSH_FRAMES and not self.backend.batching.budget
-        )  # a GPU holds one copy
-        return self._small_program if is_small else self.program
+        """A GPU holds one copy of the weights, and so has one program."""
+        is_small = num_frames <= _SMALL_PUSH_FRAMES and not self.backend.batching.budget
+        return self._small_program if is_small else self._live_program
+
+    def _check_can_loop(self) -> None:
+        """Kaldi's looped rows would depend on how far each chunk happens to see."""
+        graph, schedule = self._live
+        if not is_causal(schedule, ChunkOptions()):
+            names = ", ".join(
+                dict.fromkeys(n.partition("/")[0] for n, node in graph.items() if _looks_ahead(node))
+            )
+            raise ThconvError(
+                f"{self.nnet.name} cannot run looped, since it looks ahead where there are frames to see "
+                f"({names or self.output_node}). Leave out --looped, and give --extra-right-context"
+            )
+        fixed = [name for name, node in graph.items() if isinstance(node.op, AtTimeZero)]
+        if fixed and self.ivector_dim:
+            raise ThconvError(
+                f"{self.nnet.name} cannot run looped: {fixed[0]} reads features at a fixed time"
+            )
 
     def _add_scoring(self, use_priors: bool, acoustic_scale: float, apply_exp: bool) -> None:
         """Make nnet3-compute's last steps nodes, so that they too are fused into the last layer."""
         if use_priors and (log_priors := self._log_priors()).size:
-            self.graph = followed_by(self.graph, "(priors)", ScaleOffset(offset=-log_priors))
+            self.lowered = followed_by(self.lowered, "(priors)", ScaleOffset(offset=-log_priors))
         if acoustic_scale != 1:
             scale = np.array([acoustic_scale], np.float32)
-            self.graph = followed_by(self.graph, "(acoustic-scale)", ScaleOffset(scale))
+            self.lowered = followed_by(self.lowered, "(acoustic-scale)", ScaleOffset(scale))
         if apply_exp:
-            self.graph = followed_by(self.graph, "(exp)", Activation("exp"))
+            self.lowered = followed_by(self.lowered, "(exp)", Activation("exp"))
 
     def _log_priors(self) -> np.ndarray:
-        priors, dim = self.nnet.priors, self.graph[OUTPUT].dim
+        priors, dim = self.nnet.priors, self.lowered[OUTPUT].dim
         if priors is None:
             raise ThconvError("priors were asked for, but this is a raw network: only a .mdl file holds them")
         if len(priors) not in (0, dim):
@@ -241,16 +312,20 @@ class Network:
         return np.log(priors)
 
     def _warn_of_missing_statistics(self) -> None:
-        used = dict.fromkeys(node.component for node in self.graph.values() if node.component)
-        if names := [name for name in used if lacks_statistics(self.nnet.components[name])]:
+        used = dict.fromkeys(node.component for node in self.lowered.values() if node.component)
+        if names := [name for name in used if lacks_statistics(self.nnet.component_at(name))]:
             _log.warning(
                 f"{self.nnet.name}: there are no statistics in {len(names)} batch-norm components, such as "
                 f"{names[0]}. Using mean 0 and variance 1; Kaldi would make up random ones"
             )
 
 
-def _as_ivector(ivector: ArrayLike | None) -> np.ndarray | None:
-    return None if ivector is None else as_float32("the i-vector", ivector)
+def _looks_ahead(node: Node) -> bool:
+    timing = node.op and node.op.timing
+    if isinstance(timing, Recurrence):
+        return timing.backward
+    optional = [edge for edge in node.edges if edge.window.has_optional_frames or isinstance(timing, Either)]
+    return any(edge.shift + edge.window.offsets[-1] > 0 for edge in optional) or isinstance(node.op, Pool)
 
 
 def _as_mapping(table: Iterable[Any] | None) -> Mapping[str, Any] | None:

@@ -19,11 +19,12 @@ from ..backends.pytorch.passes import choose_form
 from ..errors import ThconvError
 from ..layer.frames import FrameRows
 from ..nnet3.nnet import Nnet
-from .graph.nodes import INPUT, OUTPUT, Graph, Node
+from .graph.nodes import INPUT, OUTPUT, Graph, Node, with_bodies
 from .graph.schedule import Schedule
 from .ops.base import Function, Op, Site, Tap
 from .ops.convolution import ConvOp
-from .ops.frame_ops import ScaleOffset
+from .ops.frame_ops import FrameOp
+from .ops.scan import Scan
 from .runtime.chunks import ChunkOptions, cut_utterance
 from .runtime.program import Program
 from .runtime.run import Run
@@ -49,10 +50,10 @@ class NetworkModule(nn.Module):
         self.allow_tf32 = allow_tf32
         self._graph = graph
         self._schedule = schedule
-        for node in graph.values():
+        for node in with_bodies(graph):
             for name, array in _arrays(node).items() if node.component else ():
                 holder, tensor = self._holder(node.component), torch.tensor(array, dtype=torch.float32)
-                if nnet.components[node.component].parameters:
+                if nnet.component_at(node.component).parameters:
                     holder.register_parameter(name, nn.Parameter(tensor))
                 else:
                     holder.register_buffer(name, tensor)
@@ -81,8 +82,7 @@ class NetworkModule(nn.Module):
 
     @cached_property
     def _program(self) -> Program:
-        graph = {name: replace(n, op=_OnTensors(n)) if _arrays(n) else n for name, n in self._graph.items()}
-        return Program.bind(graph, self._schedule, _Tensors(), self.ivector_dim, None)
+        return Program.bind(_on_tensors(self._graph), self._schedule, _Tensors(), self.ivector_dim, None)
 
     def _check(self, feats: Tensor, ivector: Tensor | None) -> None:
         if feats.ndim != 3 or feats.shape[2] != self.input_dim:
@@ -109,12 +109,16 @@ class NetworkModule(nn.Module):
 
 
 def _arrays(node: Node) -> dict[str, np.ndarray]:
-    """What a node of the unoptimised graph has from its component, by torch's names."""
-    op = node.op
-    arrays = {"weight": op.params, "bias": op.epilogue.bias} if isinstance(op, ConvOp) else {}
-    if isinstance(op, ScaleOffset):
-        arrays = {"scale": op.scale, "offset": op.offset}
-    return {name: array for name, array in arrays.items() if array is not None}
+    return node.op.arrays if node.op else {}
+
+
+def _on_tensors(graph: Graph) -> Graph:
+    def changed(node: Node) -> Node:
+        if isinstance(node.op, Scan):
+            return replace(node, op=replace(node.op, body=_on_tensors(node.op.body)))
+        return replace(node, op=_OnTensors(node)) if _arrays(node) else node
+
+    return {name: changed(node) for name, node in graph.items()}
 
 
 @dataclass
@@ -126,14 +130,16 @@ class _OnTensors(Op):
     def bind(self, site: Site) -> Function:
         op, component, arrays = self.node.op, self.node.component, _arrays(self.node)
 
-        def scale_and_offset(times: range, inputs: Sequence[Tap]) -> Tensor:
+        def frame_op(times: range, inputs: Sequence[Tap]) -> Tensor:
+            assert isinstance(op, FrameOp)
             holder = _call.get()[0]._holder(component) if component else None
-            return ScaleOffset(**{k: getattr(holder, k, v) for k, v in arrays.items()}).bind(site)(
-                times, inputs
-            )
+            tensors = {
+                name: site.backend.upload(getattr(holder, name, array)) for name, array in arrays.items()
+            }
+            return op.apply(site.backend, *(tap.read(times) for tap in inputs), **tensors)
 
         if not isinstance(op, ConvOp):
-            return scale_and_offset
+            return frame_op
         step = site.time_step or op.model.time_offsets_modulus or 1
         passes = choose_form(FrameRows(op.model, frame_subsampling_factor=step).computation)
 

@@ -54,7 +54,10 @@ class Descriptor:
             return int(self.numbers[0])
         if self.name == "ReplaceIndex":
             return 1
-        return lcm(*(operand.modulus for operand in self.operands))
+        return lcm(
+            len(self.operands) if self.name == "Switch" else 1,
+            *(operand.modulus for operand in self.operands),
+        )
 
 
 def parse_descriptor(text: str) -> Descriptor:

@@ -85,6 +85,11 @@ class Nnet:
                 unvisited += self.nodes[name].sources
         return found
 
+    def component_at(self, path: str) -> Component:
+        """By its name or, for member 2 of a composite, `name.2`."""
+        name, _, number = path.rpartition(".")
+        return self.components.get(path) or self.components[name].members[int(number)]
+
     def as_raw(self) -> "Nnet":
         return replace(self, acoustic_model=None)
 

@@ -4,8 +4,9 @@ from .layout import labelled, table
 from .lyra import StackFacts, StackLayerFacts
 from .network import Fused, LayerFacts, NetworkFacts, Port
 from .profile import Profile
-from .wording import amount, counted, percent, runs
+from .wording import amount, counted, elided, percent, runs
 
+_MOST_FUSED = 9
 _TEXT_COLUMNS = ("layer", "operation", "offsets", "kernel", "fused", "blocks")
 
 
@@ -65,7 +66,7 @@ def _fused(layer: LayerFacts) -> str:
         return fused.operation if "/" in fused.name else fused.name.removeprefix(stem + ".")
 
     stem = layer.name.rpartition(".")[0]
-    return " ".join(map(short, layer.fused))
+    return " ".join(elided(list(map(short, layer.fused)), _MOST_FUSED))
 
 
 def stack_sections(stack: StackFacts) -> list[list[str]]:

@@ -7,14 +7,16 @@ from fractions import Fraction
 
 from ..errors import ThconvError, located
 from ..network.graph.lower import lower
-from ..network.graph.nodes import OUTPUT, Graph, Node
+from ..network.graph.nodes import OUTPUT, Graph, Node, with_bodies
 from ..network.graph.schedule import Schedule
 from ..network.limits import MAX_CONTEXT
 from ..network.network import Network
 from ..network.ops.base import Op
 from ..network.ops.convolution import ConvOp
-from ..network.ops.frame_ops import Activation
-from ..network.ops.times import ALWAYS, FAR, Edge, Window, clip, round_up
+from ..network.ops.frame_ops import Activation, Append
+from ..network.ops.scan import Scan
+from ..network.ops.times import ALWAYS, FAR, FOREVER, Edge, TimeSet, Window, round_up
+from ..network.ops.timing import Either, Recurrence
 from ..network.runtime.program import Program
 from ..nnet3.nnet import Nnet
 from .profile import Profile
@@ -82,7 +84,9 @@ def network_facts(network: Network, program: Program, profile: Profile | None = 
     nodes = [node for node in network.optimised.values() if node.op and node.name != OUTPUT]
     costs = [(node.op.multiply_adds, schedule.grids[node.name].step) for node in nodes if node.op]
     contexts = _contexts(schedule)
-    reaches = _contexts(network.schedule_of(_with_all_required(network.optimised), schedule.step))
+    reaches = contexts
+    if not schedule.is_recurrent:
+        reaches = _contexts(network.schedule_of(_with_all_required(network.optimised), schedule.step))
     left_reach, right_reach = reaches[OUTPUT] if schedule.reach else (None, None)
     return NetworkFacts(
         kind="network",
@@ -114,8 +118,11 @@ def _layer_facts(
 ) -> LayerFacts:
     op, step = node.op, program.schedule.grids[node.name].step
     assert op
-    kernel = program.kernels.get(node.name)
-    own_edges = node.edges[:1] if kernel else node.edges  # without a fused residual
+    inner = [inner for inner in with_bodies({node.name: node}) if inner.op]
+    methods = dict.fromkeys(
+        program.kernels[n.name].method("forward") for n in inner if isinstance(n.op, ConvOp)
+    )
+    own_edges = node.edges[:1] if methods or isinstance(op, Scan) else node.edges  # without a fused residual
     return LayerFacts(
         name=node.name,
         operation=_operation(op),
@@ -130,10 +137,10 @@ def _layer_facts(
         right_context=context[1],
         left_reach=reach[0],
         right_reach=reach[1],
-        num_weights=op.params.size if isinstance(op, ConvOp) else 0,
+        num_weights=sum(n.op.arrays["weight"].size for n in inner if n.op and "weight" in n.op.arrays),
         multiply_adds=_for_a_frame([(op.multiply_adds, step)]),
-        kernel=kernel.method("forward") if kernel else None,
-        fused=[Fused(name, _operation(network.graph[name].op)) for name in node.fused],
+        kernel=", ".join(methods) or None,
+        fused=[Fused(name, _operation(network.lowered[name].op)) for name in node.fused],
     )
 
 
@@ -146,6 +153,8 @@ def _operation(op: Op | None) -> str:
         if op.model.height_in > 1 or op.model.height_out > 1:
             return "convolution"
         return "tdnn" if len(op.model.offsets) > 1 else "affine"
+    if isinstance(op, Scan):
+        return "recurrence"
     if isinstance(op, Activation):
         return op.function
     return re.sub(r"\B([A-Z])", r"_\1", type(op).__name__).lower()
@@ -170,10 +179,14 @@ def _contexts(schedule: Schedule) -> dict[str, tuple[int, int]]:
     contexts = dict.fromkeys(schedule.edges, (0, 0))
     for start in range(schedule.modulus):
         window = range(start, start + FAR // 2)
-        for name, span in schedule.computable(window, ALWAYS).items():
-            if span := clip(span, window.start, window.stop):
+        for name, spans in schedule.computable(window, ALWAYS).items():
+            for span in (spans & TimeSet([window]))[:1] if name in contexts else ():
                 left, right = contexts[name]
                 contexts[name] = max(left, span.start - window.start), max(right, window.stop - span.stop)
+    for name, edges in schedule.edges.items():  # a scan is computable everywhere, but counts where it is read
+        contexts |= {
+            e.source: contexts[name] for e in edges if isinstance(schedule.timings.get(e.source), Recurrence)
+        }
     return contexts
 
 
@@ -184,19 +197,30 @@ def _with_all_required(graph: Graph) -> Graph:
         offsets, period = edge.window.offsets, edge.window.period
         return replace(edge, window=Window(offsets, offsets, period)) if period else edge
 
-    return {name: replace(node, edges=tuple(map(required, node.edges))) for name, node in graph.items()}
+    def strict(node: Node) -> Node:
+        op = Append() if node.edges and node.op and isinstance(node.op.timing, Either) else node.op
+        return replace(node, op=op, edges=tuple(map(required, node.edges)))
+
+    return {name: strict(node) for name, node in graph.items()}
 
 
 def _latency(schedule: Schedule) -> int | None:
     """How many frames after frame t a stream needs before it gives the output at t, at the worst t."""
-    if not schedule.step or schedule.reach is None:
+    if not schedule.step or schedule.lookahead == FOREVER:
         return None
-    farthest, required = schedule.reach[1], schedule.context[1]
-    # A stream holds a frame back until some output's required context covers it: see Stream._window_stop.
+    farthest, required = schedule.lookahead, schedule.context[1]
+    # A stream holds a frame back until some output's required context covers it: see Stepper.due_at.
     return max(farthest, round_up(farthest - required, schedule.step))
 
 
 def _warnings(schedule: Schedule) -> list[str]:
+    if schedule.is_recurrent:
+        advice = (
+            "--extra-left-context and --extra-right-context"
+            if schedule.lookahead == FOREVER
+            else "--extra-left-context or --looped"
+        )
+        return [f"it is recurrent, so its result depends on the chunks: see {advice}"]
     if schedule.reach is None:
         cause = "frames at fixed times"
     elif any(far > near for far, near in zip(schedule.reach, schedule.context, strict=True)):

@@ -28,10 +28,11 @@ struct sparse {
 };
 
 /* out = relu(sum + bias) * scale + offset + residual_scale * residual, less the parts that are NULL.
- * The vectors are padded to whole panels; scale and offset come together. The residual may be `out`. */
+ * The vectors are padded to whole panels; scale and offset come together. The residual may be `out`.
+ * With `residual_first` its term is added to the sum instead. */
 struct epilogue {
     const float *bias, *scale, *offset;
-    bool relu;
+    bool relu, residual_first;
     struct matrix residual;
     float residual_scale;
 };

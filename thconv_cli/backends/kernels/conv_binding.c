@@ -78,10 +78,12 @@ static bool get_epilogue(struct loans *loans, PyObject *tuple, PyObject *residua
     struct epilogue *e = &pass->epilogue;
     PyObject *vectors[3];
     const float **data[3] = {&e->bias, &e->scale, &e->offset};
-    int relu;
-    if (!PyArg_ParseTuple(tuple, "OpOOf", &vectors[0], &relu, &vectors[1], &vectors[2], &e->residual_scale))
+    int relu, first = 0;
+    if (!PyArg_ParseTuple(tuple, "OpOOf|p", &vectors[0], &relu, &vectors[1], &vectors[2], &e->residual_scale,
+                          &first))
         return false;
     e->relu = relu;
+    e->residual_first = first;
     for (int i = 0; i < 3; i++) {
         ptrdiff_t length;
         if (vectors[i] != Py_None &&

@@ -56,7 +56,7 @@ class NativeKernel(Kernel):
         y = _new_matrix(*shape) if add_to is None else add_to
         epilogue = self._epilogue
         if add_to is not None:
-            residual, epilogue = add_to, (*epilogue[:-1], 1.0)
+            residual, epilogue = add_to, (*epilogue[:4], 1.0)
         self._apply("forward", epilogue, x, residual, y, num_images)
         return y
 
@@ -132,7 +132,7 @@ class NativeKernel(Kernel):
         scale = offset = None
         if epilogue.scale is not None or epilogue.offset is not None:
             scale, offset = padded(epilogue.scale, 1), padded(epilogue.offset, 0)
-        return bias, epilogue.relu, scale, offset, epilogue.residual_scale
+        return bias, epilogue.relu, scale, offset, epilogue.residual_scale, epilogue.residual_first
 
     def _whole_panels(self, filters: int) -> int:
         return filters + -filters % self._panel_width

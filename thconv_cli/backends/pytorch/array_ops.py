@@ -52,6 +52,12 @@ class TorchArrayOps(ArrayOps):
     def at_least(self, x: Tensor, floor: float) -> Tensor:
         return x.relu() if floor == 0 else x.clamp(min=floor)
 
+    def where(self, mask: Tensor, x: Tensor, otherwise: Tensor | float) -> Tensor:
+        return torch.where(mask != 0, x, otherwise)
+
+    def largest(self, x: Tensor) -> Tensor:
+        return x.amax(-1)
+
     def exp(self, x: Tensor) -> Tensor:
         return x.exp()
 

@@ -117,6 +117,9 @@ class TorchKernel(Kernel):
     ) -> Tensor:
         with self._running():
             y = self._form.forward(x, self._weights, self._bias, num_images)
+            if residual is not None and self._epilogue.residual_first:
+                y.add_(residual, alpha=self._epilogue.residual_scale)
+                residual = None
             if self._epilogue.relu:
                 y.relu_()
             self._scale_and_offset(y)

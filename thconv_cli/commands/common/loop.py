@@ -2,16 +2,15 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from itertools import groupby, starmap
-from operator import itemgetter
+from collections.abc import Callable, Generator, Iterable
+from itertools import starmap
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from ...errors import ThconvError
-from ...formats.tables import Table, TableWriter, read_table, write_table
+from ...formats.tables import Table, read_table, write_table
 from ...walk import Skip, Walk, Work
 from .logs import handler, log
 
@@ -82,52 +81,3 @@ def with_progress(table: Table) -> Generator[tuple[str, Any], None, None]:
                 bar.update()
         finally:
             handler.clear_terminal = None
-
-
-class Stream(Protocol):
-    """One utterance in progress. Each call returns the rows that have become computable, if any."""
-
-    def push(self, frames: np.ndarray, /) -> np.ndarray: ...
-
-    def finish(self) -> np.ndarray | None: ...
-
-
-def stream_table(rspecifier: str, wspecifier: str, start: Callable[[str], Stream], *, strict: bool) -> None:
-    """--streaming: consecutive entries with one key are the pieces of one utterance.
-
-    `start(key)` is called at an utterance's first frames, and may raise Skip. Results are flushed at once.
-    """
-    with (
-        Utterances(strict) as loop,
-        read_table(rspecifier) as table,
-        write_table(wspecifier, streaming=True) as output,
-    ):
-        for key, entries in groupby(with_progress(table), itemgetter(0)):
-            _stream_utterance(loop, table, output, key, (piece for _, piece in entries if piece.size), start)
-        loop.require_some(table)
-
-
-def _stream_utterance(
-    loop: Utterances,
-    table: Table,
-    output: TableWriter,
-    key: str,
-    pieces: Iterator[np.ndarray],
-    start: Callable[[str], Stream],
-) -> None:
-    def emit(rows: np.ndarray | None) -> None:
-        if rows is not None and rows.size:
-            output.write(key, loop.checked(rows))
-
-    # Pieces are fetched outside `handling`, since a fault in reading may lie in the next utterance.
-    stream, failed_before = None, loop.failed
-    for piece in pieces:
-        with loop.handling(key, table):
-            stream = start(key) if stream is None else stream
-            emit(stream.push(piece))
-        if loop.failed > failed_before:
-            return
-    if stream is not None:
-        with loop.handling(key, table):
-            emit(stream.finish())
-            loop.done += 1

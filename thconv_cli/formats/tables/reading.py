@@ -8,6 +8,7 @@ from typing import Any, Self, TypeAlias
 from ...errors import ThconvError
 from ..claims import OutputIsInput, has_files_to_protect, note_hidden_inputs
 from ..names import parse_input
+from ..source import Source
 from ..streams import is_special
 from ..tokens import Reader, open_reader
 from .entries import Value, ValueKind, read_entry
@@ -26,8 +27,11 @@ class Table:
     The walk ends only when the input is known to be whole: a command that fed it has exited with 0.
     """
 
-    def __init__(self, name: str, specifier: Specifier, entries: Entries, closer: ExitStack) -> None:
+    def __init__(
+        self, name: str, specifier: Specifier, entries: Entries, closer: ExitStack, source: Source | None
+    ) -> None:
         self.name = name
+        self.source = source  # of the archive or the scp
         self.listeners: list[Callable[[str | None], None]] = []  # told each key, then None at the end
         self._specifier = specifier
         self._entries = entries
@@ -71,9 +75,9 @@ def read_table(rspecifier: str, kind: ValueKind = "matrix") -> Table:
     if specifier.form == "scp" and not can_reread(specifier.filename):
         note_hidden_inputs()
     elif specifier.form == "scp" and has_files_to_protect():
-        with open_reader(specifier.filename) as reader:
-            note_files(script_lines(reader))
-    closer = ExitStack()
+        with open_reader(specifier.filename) as script:
+            note_files(script_lines(script))
+    closer, reader = ExitStack(), None
     if specifier.form == "hdf5":
         file = closer.enter_context(open_hdf5_reader(specifier.filename))
         entries: Entries = ((key, file.require(key, kind)) for key in file)
@@ -84,7 +88,7 @@ def read_table(rspecifier: str, kind: ValueKind = "matrix") -> Table:
     entries = _then_close(entries, closer)
     if permissive and specifier.form != "scp":
         entries = until_fault(entries)
-    return Table(rspecifier, specifier, entries, closer)
+    return Table(rspecifier, specifier, entries, closer, reader)
 
 
 def can_reread(rxfilename: str) -> bool:

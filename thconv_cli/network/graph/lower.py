@@ -1,8 +1,8 @@
-"""From the nodes, descriptors and components of a file to a graph of ops, with nothing merged."""
+"""From the nodes, descriptors and components of a file to a graph of ops, with nothing merged or folded."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from graphlib import CycleError, TopologicalSorter
+from heapq import heappop, heappush
 from math import lcm
 
 import numpy as np
@@ -11,14 +11,16 @@ from ...errors import ThconvError, located
 from ...formats.limits import MAX_DIM, check_limit
 from ...formats.text import did_you_mean
 from ...nnet3.descriptors import Descriptor
-from ...nnet3.nnet import Nnet, NodeLine
-from ..limits import MAX_CONTEXT
+from ...nnet3.nnet import Nnet
+from ..limits import MAX_CONTEXT, MAX_X
 from ..ops.base import Op
-from ..ops.frame_ops import Append, DimRange, Identity, IfDefined, ScaleOffset, Sum
-from ..ops.time_ops import AtTimeZero, Fill, Round
+from ..ops.frame_ops import Append, DimRange, Failover, Identity, IfDefined, ScaleOffset, Sum, Switch
+from ..ops.time_ops import AtTimeZero, Ones, Phase, Round
 from ..ops.times import Edge
-from .meanings import COMPONENT_TYPES
-from .nodes import INPUT, IVECTOR, OUTPUT, Graph, Node
+from ..ops.timing import Either
+from .meanings import Meaning, meaning_of
+from .nodes import INPUT, IVECTOR, OUTPUT, Graph, Node, without_dead_nodes
+from .recurrence import in_order
 
 
 def lower(nnet: Nnet, output_node: str) -> Graph:
@@ -34,25 +36,7 @@ def lower(nnet: Nnet, output_node: str) -> Graph:
             f"the network has no input-node called {INPUT!r}, so there is nowhere to put features"
         )
 
-    builder = _Builder(nnet)
-    for name in _needed_in_order(nnet, output_node):
-        with located(f"node {name}"):
-            builder.add_line(name, nnet.nodes[name])
-    builder.add(OUTPUT, Identity(), [Edge(output_node)])
-    return builder.graph
-
-
-def _needed_in_order(nnet: Nnet, output_node: str) -> list[str]:
-    """The nodes that it depends on, each after those that it reads."""
-    needed = nnet.read_by([output_node])
-    sources = {name: line.sources for name, line in nnet.nodes.items() if name in needed}
-    try:
-        return list(TopologicalSorter(sources).static_order())
-    except CycleError as error:
-        cycle = " -> ".join(error.args[1])
-        raise ThconvError(
-            f"the network is recurrent ({cycle}), but only feed-forward ones are supported"
-        ) from None
+    return in_order(without_dead_nodes(_Builder(nnet, output_node).graph))
 
 
 def followed_by(graph: Graph, name: str, op: Op) -> Graph:
@@ -69,94 +53,161 @@ def modulus(nnet: Nnet, output_node: str) -> int:
 
 
 class _Builder:
-    def __init__(self, nnet: Nnet) -> None:
+    """Kaldi's index x, which only Distribute gives a use, becomes a copy of a node for each value."""
+
+    def __init__(self, nnet: Nnet, output_node: str) -> None:
         self.graph: Graph = {INPUT: Node(INPUT, None, (), nnet.nodes[INPUT].dim)}
         self._nnet = nnet
         self._line_name = ""
         self._shared: dict[tuple[Op, tuple[Edge, ...]], str] = {}
+        self._meanings: dict[str, Meaning] = {}
+        self._dims: dict[str, int] = {}  # known before a node is built, since a cycle reads it sooner
+        self._unbuilt: list[tuple[int, int, str]] = []  # a heap of (line number, x, name)
+        self._numbers = {name: number for number, name in enumerate(nnet.nodes)}
+        needed = nnet.read_by([output_node])
+        for name in (
+            name for name, line in nnet.nodes.items() if name in needed and line.kind != "output-node"
+        ):
+            self._node(name, 0)
+        for _ in range(2):  # first those, so that a fault is met where it lies, and then the output's
+            while self._unbuilt:
+                self._add_line(*heappop(self._unbuilt)[1:])
+            output = self._node(output_node, 0)
+        self._add(OUTPUT, Identity(), [output])
 
-    def add(self, name: str, op: Op, inputs: Sequence[Edge], component: str = "") -> Edge:
-        edges = (replace(inputs[0], window=op.window), *inputs[1:])
-        dim = op.output_dim([self._dim(edge) for edge in edges])
+    def _node(self, name: str, x: int) -> Edge:
+        key, line = _key(name, x), self._nnet.nodes[name]
+        if key not in self._dims:
+            check_limit("the index x", abs(x), MAX_X)
+            self._dims[key] = line.dim
+            if line.kind == "component-node":
+                self._dims[key] = self._meaning(line.component).output_dim
+            if line.kind == "output-node":  # only its descriptor tells its dimension
+                self._add_line(x, name)
+            else:
+                heappush(self._unbuilt, (self._numbers[name], x, name))
+        return Edge(key)
+
+    def _meaning(self, component: str) -> Meaning:
+        if component not in self._meanings:
+            with located(f"component {component}"):
+                self._meanings[component] = meaning_of(self._nnet.components[component])
+        return self._meanings[component]
+
+    def _add(self, name: str, op: Op, inputs: Sequence[Edge], component: str = "") -> Edge:
+        edges = (*(replace(edge, window=op.window) for edge in inputs[:1]), *inputs[1:])
+        dim = self._dims[name] = op.output_dim([self._dim(edge) for edge in edges])
         check_limit("its dimension", dim, MAX_DIM)
         if not op.window.lattice:  # pooling reads only the frames that there are, however wide it is
             offsets = [edge.shift + edge.window.offsets[end] for edge in edges for end in (0, -1)]
-            check_limit("its greatest time offset", max(map(abs, offsets)), MAX_CONTEXT)
+            check_limit("its greatest time offset", max(map(abs, offsets), default=0), MAX_CONTEXT)
         self.graph[name] = Node(name, op, edges, dim, component)
         return Edge(name)
 
-    def add_line(self, name: str, line: NodeLine) -> None:
+    def _add_line(self, x: int, own_name: str) -> None:
+        line, name = self._nnet.nodes[own_name], _key(own_name, x)
         self._line_name = name
-        if line.input is None:
-            if name not in (INPUT, IVECTOR):
-                raise ThconvError(f"only the inputs {INPUT!r} and {IVECTOR!r} can be given")
-            self.graph[name] = Node(name, None, (), line.dim)
-            return
-        edge = self._descriptor(line.input)
-        if line.kind == "component-node":
-            self._add_component(name, line.component, edge)
-        elif line.kind == "dim-range-node":
-            if not 0 < line.dim <= self._dim(edge) - line.dim_offset:
-                wanted = f"{line.dim} columns from column {line.dim_offset}"
-                raise ThconvError(f"it takes {wanted}, but {edge.source} has {self._dim(edge)}")
-            self.add(name, DimRange(line.dim_offset, line.dim), [edge])
-        else:
-            self.add(name, Identity(), [edge])
+        with located(f"node {own_name}"):
+            if line.input is None:
+                self._add_input(name, own_name, line.dim)
+            elif line.kind == "component-node":
+                self._add_component(name, line.component, line.input, x)
+            elif line.kind == "dim-range-node":
+                edge = self._descriptor(line.input, x)
+                if not 0 < line.dim <= self._dim(edge) - line.dim_offset:
+                    wanted = f"{line.dim} columns from column {line.dim_offset}"
+                    raise ThconvError(f"it takes {wanted}, but {edge.source} has {self._dim(edge)}")
+                self._add(name, DimRange(line.dim_offset, line.dim), [edge])
+            else:
+                self._add(name, Identity(), [self._descriptor(line.input, x)])
 
-    def _add_component(self, name: str, component_name: str, edge: Edge) -> None:
-        component = self._nnet.components[component_name]
-        with located(f"component {component_name}"):
-            if component.type not in COMPONENT_TYPES:
-                raise ThconvError(f"its type, {component.type}, is not supported")
-            input_dim, ops = COMPONENT_TYPES[component.type](component)
-            if input_dim != self._dim(edge):
-                raise ThconvError(f"it takes {input_dim} columns, but its input has {self._dim(edge)}")
-        for op in ops[:-1]:
-            edge = self.add(self._new_name(), op, [edge], component_name)
-        self.add(name, ops[-1], [edge], component_name)
+    def _add_input(self, name: str, own_name: str, dim: int) -> None:
+        if own_name not in (INPUT, IVECTOR):
+            raise ThconvError(f"only the inputs {INPUT!r} and {IVECTOR!r} can be given")
+        check_limit("its dimension", dim, MAX_DIM)
+        self.graph[name] = Node(name, None if name == own_name else Ones(dim, Either()), (), dim)
 
-    def _descriptor(self, descriptor: Descriptor) -> Edge:
+    def _add_component(self, name: str, component: str, descriptor: Descriptor, x: int) -> None:
+        meaning = self._meanings[component]
+        results = [self._descriptor(descriptor, x // meaning.spread) if meaning.input_dim else Edge("")]
+        if meaning.input_dim:
+            if meaning.input_dim != (dim := self._dim(results[0])):
+                raise ThconvError(
+                    f"component {component}: it takes {meaning.input_dim} columns, but its input has {dim}"
+                )
+            if meaning.spread > 1:
+                size = dim // meaning.spread
+                results = [self._part(DimRange(x % meaning.spread * size, size), results)]
+        for number, step in enumerate(meaning.steps, 1):
+            own_name = name if number == len(meaning.steps) else self._new_name()
+            results.append(
+                self._add(own_name, step.op, [results[i] for i in step.inputs], component + step.member)
+            )
+
+    def _descriptor(self, descriptor: Descriptor, x: int) -> Edge:
         if descriptor.is_node:
-            return Edge(descriptor.name)
-        inputs = [self._descriptor(operand) for operand in descriptor.operands]
+            return self._node(descriptor.name, x)
+        if descriptor.name == "Offset":
+            x += int(sum(descriptor.numbers[1:]))
+        elif descriptor.index == "x":
+            x = int(descriptor.numbers[0])
+        elif parts := _optional_parts(descriptor):
+            descriptor = Descriptor("Append", parts)
+        inputs = [self._descriptor(operand, x) for operand in descriptor.operands]
+        if descriptor.name in ("Sum", "Failover", "Switch") and len(dims := set(map(self._dim, inputs))) > 1:
+            raise ThconvError(f"the terms of a {descriptor.name} have different dimensions: {sorted(dims)}")
         match descriptor.name, descriptor.index, descriptor.numbers:
-            case ("Offset", _, (frames,) | (frames, 0)):
+            case ("Offset", _, (frames, *_)):
                 return inputs[0].shifted(int(frames))
             case ("ReplaceIndex", "t", (t,)):
                 return self._part(AtTimeZero(), [inputs[0].shifted(int(t))])
-            case ("ReplaceIndex", "x", (0,)) | ("Round", _, (1,)):
-                return inputs[0]
-            case ("Round", _, (period,)):
+            case ("Round", _, (period,)) if period > 1:
                 return self._part(Round(int(period)), inputs)
             case ("Const", _, (value, dim)):
-                return self._part(Fill(value, int(dim)), [Edge(INPUT)])
+                return self._part(
+                    ScaleOffset(np.array([value], np.float32)), [self._part(Ones(int(dim)), [])]
+                )
             case ("Scale", _, (factor,)):
                 return self._part(ScaleOffset(np.array([factor], np.float32)), inputs)
             case ("IfDefined", _, _):
                 return self._part(IfDefined(), inputs)
+            case ("Failover", _, _):
+                return self._part(Failover(), [self._part(Ones(), inputs[:1]), *inputs])
+            case ("Switch", _, _) if len(inputs) > 1:
+                return self._part(Switch(len(inputs)), [self._part(Phase(len(inputs)), []), *inputs])
             case ("Append", _, _):
                 return self._part(Append(), inputs)
             case ("Sum", _, _):
-                if len(dims := {self._dim(edge) for edge in inputs}) > 1:
-                    raise ThconvError(f"the terms of a Sum have different dimensions: {sorted(dims)}")
                 return self._part(Sum((1.0,) * len(inputs)), inputs)
-            case ("Offset" | "ReplaceIndex", _, _):
-                raise ThconvError(f"{descriptor.name} of the x index is not supported")
-        raise ThconvError(f"the descriptor {descriptor.name} is not supported")
+        return inputs[0]
 
     def _part(self, op: Op, inputs: Sequence[Edge]) -> Edge:
         """A node for a part of a descriptor, shared with any that differs only by an offset.
 
         Kaldi writes Offset(Sum(a, b), 2) as Sum(Offset(a, 2), Offset(b, 2)), so one sum can stand many times.
         """
-        shift = inputs[0].shift if op.window.period == 1 else 0
+        shift = inputs[0].shift if inputs and op.window.period == op.timing.period == 1 else 0
         edges = tuple(edge.shifted(-shift) for edge in inputs)
         if (op, edges) not in self._shared:
-            self._shared[op, edges] = self.add(self._new_name(), op, edges).source
+            self._shared[op, edges] = self._add(self._new_name(), op, edges).source
         return Edge(self._shared[op, edges], shift)
 
     def _new_name(self) -> str:
         return f"{self._line_name}/{len(self.graph)}"
 
     def _dim(self, edge: Edge) -> int:
-        return self.graph[edge.source].dim
+        return self._dims[edge.source]
+
+
+def _key(name: str, x: int) -> str:
+    return f"{name}/x={x}" if x else name
+
+
+def _optional_parts(descriptor: Descriptor) -> tuple[Descriptor, ...]:
+    """Kaldi reads IfDefined(Append(a, b)) as Append(IfDefined(a), IfDefined(b)), and Failover likewise."""
+    appends = [operand.operands for operand in descriptor.operands if operand.name == "Append"]
+    if descriptor.name not in ("IfDefined", "Failover") or len(appends) < len(descriptor.operands):
+        return ()
+    if len(set(map(len, appends))) > 1:
+        return ()
+    return tuple(Descriptor(descriptor.name, operands) for operands in zip(*appends, strict=True))

@@ -1,50 +1,78 @@
-"""A network as an acyclic graph on absolute time: nodes that apply an op to what their edges read."""
+"""A network as a graph on absolute time: nodes that apply an op to what their edges read.
 
-from collections import Counter
-from dataclasses import dataclass
-from typing import TypeAlias
+The first node is INPUT and the last is OUTPUT.
+"""
 
-from ..ops.base import Op
-from ..ops.times import Edge
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+from ..ops.base import Graph as Graph
+from ..ops.base import Node as Node
+from ..ops.scan import Scan
 
 # The nodes at the two ends. Kaldi's names hold no parentheses, so the last cannot clash with one.
 INPUT, IVECTOR, OUTPUT = "input", "ivector", "(output)"
 
 
-@dataclass(frozen=True, eq=False)
-class Node:
-    name: str  # Kaldi's name for the node; a part of a descriptor or of a component adds a /number
-    op: Op | None  # None for an input
-    edges: tuple[Edge, ...]
-    dim: int
-    component: str = ""  # the Kaldi component that it came from, if any
-    fused: tuple[str, ...] = ()  # the nodes that the optimiser has merged into it, in order
-
-
-Graph: TypeAlias = dict[str, Node]
-"""Nodes by name. Each comes after its sources, the first is INPUT and the last is OUTPUT."""
+def with_bodies(graph: Graph) -> Iterator[Node]:
+    """All nodes, those inside scans too."""
+    for node in graph.values():
+        yield node
+        if isinstance(node.op, Scan):
+            yield from node.op.body.values()
 
 
 def count_readers(graph: Graph) -> Counter[str]:
     return Counter(edge.source for node in graph.values() for edge in node.edges)
 
 
+def depth_first(roots: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> Iterator[str]:
+    """All that the roots lead to, each after its neighbours unless a cycle forbids that."""
+    seen: set[str] = set()
+    path: list[tuple[str, Iterator[str]]] = [("", iter(roots))]
+    while path:
+        if (name := next(path[-1][1], None)) is None:
+            if finished := path.pop()[0]:
+                yield finished
+        elif name not in seen:
+            seen.add(name)
+            path.append((name, iter(neighbours(name))))
+
+
+def read_by(graph: Graph, *roots: str) -> Iterator[str]:
+    return depth_first(roots, lambda name: (edge.source for edge in graph[name].edges))
+
+
 def without_dead_nodes(graph: Graph) -> Graph:
-    live = {INPUT, OUTPUT}
-    for node in reversed(graph.values()):
-        if node.name in live:
-            live.update(edge.source for edge in node.edges)
+    live = set(read_by(graph, INPUT, OUTPUT))
     return {name: node for name, node in graph.items() if name in live}
+
+
+def cycles(graph: Graph) -> list[list[str]]:
+    """The greatest sets of nodes that all depend on each other. None reads a later one."""
+    readers = defaultdict(list)
+    for name, node in graph.items():
+        for edge in node.edges:
+            readers[edge.source].append(name)
+    found, left = [], set(graph)
+
+    def sources_left(name: str) -> list[str]:
+        return [edge.source for edge in graph[name].edges if edge.source in left]
+
+    for root in reversed(list(depth_first(graph, readers.__getitem__))):
+        if root in left:
+            members = set(depth_first([root], sources_left))
+            left -= members
+            if len(members) > 1 or root in readers[root]:
+                found.append([name for name in graph if name in members])
+    return found
 
 
 def constant_nodes(graph: Graph) -> set[str]:
     """The nodes that have the same value at all times, as everything has that follows ReplaceIndex alone."""
     constant: set[str] = set()
     for name, node in graph.items():
-        if (
-            node.op
-            and name != OUTPUT
-            and all(e.source in constant or not e.window.period for e in node.edges)
-        ):
+        is_steady = node.op and node.op.timing.period == 1 and name != OUTPUT
+        if is_steady and all(edge.source in constant or not edge.window.period for edge in node.edges):
             constant.add(name)
     return constant

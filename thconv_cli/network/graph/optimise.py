@@ -3,20 +3,34 @@
 A TDNN-F layer of seven nodes (linear, affine, ReLU, batch-norm, dropout, scale, sum) ends as two.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from ...backends.base import Epilogue
+from ..ops.base import Op
 from ..ops.convolution import ConvOp
 from ..ops.frame_ops import Activation, Append, Identity, Normalize, ScaleOffset, Sum
 from ..ops.times import Edge
-from .nodes import Graph, Node, constant_nodes, count_readers, without_dead_nodes
+from .nodes import Graph, Node, constant_nodes, count_readers, cycles, depth_first, without_dead_nodes
+
+_CONSTANT, _AT_ONCE = -1, 0
+_LEAST_CONSTANT_COLUMNS = 16  # fewer are multiplied as quickly as their share is added
 
 
 def optimise(graph: Graph) -> Graph:
-    for rule in (_skip_identities, _absorb_scales, _splice_frames, _fuse_into_source):
+    """Cycles stay as they are, to be folded afterwards."""
+    splitting = _split_by_rate, _skip_identities, _splice_frames
+    for rule in (
+        _skip_identities,
+        _absorb_scales,
+        _split_in_cycle,
+        *splitting[1:],
+        _fuse_into_source,
+        *splitting,
+    ):
         graph = _rewritten(graph, rule)
     return _with_first_names(_with_zeros_kept(graph))
 
@@ -27,15 +41,21 @@ class _Rewriting:
     def __init__(self, graph: Graph) -> None:
         self.nodes: Graph = {}
         self._readers = count_readers(graph)
-        self._constant = constant_nodes(graph)
+        self._before = graph
+        # How a node is computed: once, at all times together, or a step at a time in cycle 1, 2, ...
+        self.rates = dict.fromkeys(graph, _AT_ONCE) | dict.fromkeys(constant_nodes(graph), _CONSTANT)
+        self.rates |= {name: number for number, cycle in enumerate(cycles(graph), 1) for name in cycle}
 
     def source(self, edge: Edge) -> Node:
-        return self.nodes[edge.source]
+        return self.nodes.get(edge.source) or self._before[edge.source]
 
     def may_swallow(self, node: Node, edge: Edge) -> bool:
         """Whether the edge's source can move into `node` without being computed more often."""
-        same_rate = (edge.source in self._constant) == (node.name in self._constant)
-        return self._readers[edge.source] == 1 and same_rate
+        return self._readers[edge.source] == 1 and self.rates[edge.source] == self.rates[node.name]
+
+    def add(self, node: Node) -> Edge:
+        self.nodes[node.name] = node
+        return Edge(node.name)
 
 
 def _rewritten(graph: Graph, rule: Callable[[_Rewriting, Node], Node | None]) -> Graph:
@@ -82,7 +102,45 @@ def _splice_frames(graph: _Rewriting, node: Node) -> Node | None:
     if not isinstance(append.op, Append) or len(sources) > 1 or len(set(offsets)) < len(offsets):
         return None
     op = ConvOp.over_time(offsets, node.op.params, node.op.epilogue)
-    return replace(node, op=op, edges=(Edge(sources.pop(), node.edges[0].shift, op.window),))
+    return replace(node, op=op, edges=(Edge(sources.pop(), node.edges[0].shift, op.window), *node.edges[1:]))
+
+
+def _split_in_cycle(graph: _Rewriting, node: Node) -> Node | None:
+    return _split_by_rate(graph, node) if graph.rates[node.name] > _AT_ONCE else None
+
+
+def _split_by_rate(graph: _Rewriting, node: Node) -> Node | None:
+    """W Append(x, r) becomes W1 x + W2 r, where x lies outside the node's cycle, or is the i-vector's.
+
+    The first product then runs for all frames together, or only once.
+    """
+    if not (isinstance(node.op, ConvOp) and node.op.is_affine and len(node.edges) == 1):
+        return None
+    append, rate, shift = graph.source(node.edges[0]), graph.rates[node.name], node.edges[0].shift
+    if not isinstance(append.op, Append) or rate == _CONSTANT:
+        return None
+    rates = np.array([graph.rates[edge.source] for edge in append.edges])
+    is_early = rates == _CONSTANT if rate == _AT_ONCE else rates != rate
+    columns = is_early.repeat([graph.source(edge).dim for edge in append.edges])
+    if columns.all() or columns.sum() < (_LEAST_CONSTANT_COLUMNS if rate == _AT_ONCE else 1):
+        return None
+
+    def product(name: str, edges: Iterable[Edge], params: np.ndarray, epilogue: Epilogue) -> Node:
+        parts = tuple(edges)
+        joined = graph.add(
+            Node(f"{name}/input", Append() if parts[1:] else Identity(), parts, params.shape[1])
+        )
+        return Node(
+            name, ConvOp.over_time([0], params, epilogue), (joined.shifted(shift),), node.dim, node.component
+        )
+
+    params, name = node.op.params, f"{(node.fused or [node.name])[0]}/share"
+    early = graph.add(
+        product(name, compress(append.edges, is_early), params.compress(columns, 1), Epilogue())
+    )
+    epilogue = replace(node.op.epilogue, residual_scale=1.0, residual_first=True)
+    late = product(node.name, compress(append.edges, ~is_early), params.compress(~columns, 1), epilogue)
+    return replace(late, edges=(*late.edges, early), fused=node.fused)
 
 
 def _fuse_into_source(graph: _Rewriting, node: Node) -> Node | None:
@@ -109,7 +167,7 @@ def _fused(convolution: ConvOp, node: Node, place: int) -> ConvOp | None:
             epilogue = replace(convolution.epilogue, residual_scale=weights[1 - place])
             scale = None if weights[place] == 1 else np.array([weights[place]], np.float32)
             return _then_scale_offset(replace(convolution, epilogue=epilogue), scale, None)
-        case ConvOp() as affine if affine.is_affine:
+        case ConvOp() as affine if affine.is_affine and len(node.edges) == 1:
             return _then_affine(convolution, affine)
     return None
 
@@ -174,18 +232,20 @@ def _with_zeros_kept(graph: Graph) -> Graph:
     """Winograd leaves in each frame a trace of its neighbours. In a frame that should be all zeros, a
     Normalize would blow that up to full size. So mark the layers that it reads, back to one with a bias.
     """
-    magnified: set[str] = set()
-    graph = dict(graph)
-    for name, node in reversed(list(graph.items())):
-        is_magnified = name in magnified or isinstance(node.op, Normalize)
-        if is_magnified and isinstance(node.op, ConvOp):
-            vectors = node.op.epilogue.bias, node.op.epilogue.offset
-            if any(vector is not None and vector.all() for vector in vectors):
-                continue
-            graph[name] = replace(node, op=replace(node.op, keeps_zeros=True))
-        if is_magnified:
-            magnified.update(edge.source for edge in node.edges)
-    return graph
+
+    def has_bias(op: Op | None) -> bool:
+        vectors = (op.epilogue.bias, op.epilogue.offset) if isinstance(op, ConvOp) else ()
+        return any(vector is not None and vector.all() for vector in vectors)
+
+    def sources(name: str) -> list[str]:
+        return [edge.source for edge in graph[name].edges if not has_bias(graph[edge.source].op)]
+
+    magnified = depth_first((name for name, node in graph.items() if isinstance(node.op, Normalize)), sources)
+    return graph | {
+        name: replace(graph[name], op=replace(op, keeps_zeros=True))
+        for name in magnified
+        if isinstance(op := graph[name].op, ConvOp)
+    }
 
 
 def _with_first_names(graph: Graph) -> Graph:

@@ -5,8 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
+import numpy as np
+
 from ...backends.base import Array, Backend
-from .times import SAME_TIME, Window
+from .times import SAME_TIME, Edge, Window
+from .timing import PLAIN, Timing
 
 
 class Tap(Protocol):
@@ -20,7 +23,10 @@ class Tap(Protocol):
 
 
 Function: TypeAlias = Callable[[range, Sequence[Tap]], Array]
-"""Gives a node's values at some times, as (time, image, column), from a tap for each of its edges."""
+"""Gives a node's values at some times, as (time, image, column), from a tap for each of its edges.
+
+Values that are the same for all images may be given for one.
+"""
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,15 @@ class Op(ABC):
         return SAME_TIME
 
     @property
+    def timing(self) -> Timing:
+        return PLAIN
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What it has from its component, by torch's names."""
+        return {}
+
+    @property
     def multiply_adds(self) -> int:
         """The multiplications by weights that one output frame takes."""
         return 0
@@ -51,3 +66,17 @@ class Op(ABC):
 
     @abstractmethod
     def bind(self, site: Site) -> Function: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str  # Kaldi's name for the node; a part of a descriptor or of a component adds a /number
+    op: Op | None  # None for an input
+    edges: tuple[Edge, ...]
+    dim: int
+    component: str = ""  # the Kaldi component that it came from, if any
+    fused: tuple[str, ...] = ()  # the nodes that the optimiser has merged into it, in order
+
+
+Graph: TypeAlias = dict[str, Node]
+"""Nodes by name. Each comes after its sources, except where a cycle closes."""

@@ -6,7 +6,7 @@ from math import gcd, inf
 
 import numpy as np
 
-from ...backends.base import Array, Epilogue, KernelOptions
+from ...backends.base import Array, Epilogue, KernelOptions, PackedWeights
 from ...errors import ThconvError
 from ...plan.frames import compile_for_frames
 from ...plan.model import ConvolutionModel
@@ -26,6 +26,7 @@ class ConvOp(Op):
     params: np.ndarray
     epilogue: Epilogue = field(default_factory=Epilogue)
     keeps_zeros: bool = False  # frames of zeros must give exact zeros, which rules out Winograd's tiles
+    packed: PackedWeights = field(default_factory=PackedWeights)  # shared by all programs that bind this op
 
     def __post_init__(self) -> None:
         shape, bias = (self.model.param_rows, self.model.param_cols), self.epilogue.bias
@@ -58,6 +59,10 @@ class ConvOp(Op):
         return Window(self.model.all_time_offsets, self.model.required_time_offsets)
 
     @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"weight": self.params} | ({} if self.epilogue.bias is None else {"bias": self.epilogue.bias})
+
+    @property
     def multiply_adds(self) -> int:
         return self.params.size * self.model.height_out
 
@@ -81,7 +86,7 @@ class BoundConvolution:
         self._span = (offsets[-1] - offsets[0]) // step_out  # in blocks
         computation = compile_for_frames(op.model, step_out, site.num_times, site.num_images).computation
         growth = 0 if op.keeps_zeros else _MAX_TDNN_WEIGHT_GROWTH if op.model.height_out == 1 else inf
-        options = KernelOptions(growth, forward_only=True)
+        options = KernelOptions(growth, forward_only=True, shared=op.packed)
         self.kernel = site.backend.prepare(computation, op.params, op.epilogue, options)
 
     def __call__(self, times: range, inputs: Sequence[Tap]) -> Array:

@@ -4,26 +4,29 @@ They use only the backend's row operations, arithmetic operators, slices, `resha
 same for NumPy's arrays and for torch's. Columns are the last axis.
 """
 
-from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import mul
 from typing import Literal
 
 import numpy as np
 
 from ...backends.base import Array, Backend
-from .base import Function, Op, Site, Tap
+from .base import Function, Op, Site
 from .times import Window
+from .timing import ByPhase, Either, Timing
 
 FLOORS = {"relu": 0.0, "softmax": 1e-20}  # Kaldi keeps the log of a softmax finite
 
 
 class FrameOp(Op):
-    def bind(self, site: Site) -> Function:
-        return lambda times, inputs: self.apply(site.backend, *(tap.read(times) for tap in inputs))
+    apply: Callable[..., Array]  # of the backend, the inputs and, as keywords, the `arrays`
 
-    @abstractmethod
-    def apply(self, backend: Backend, *inputs: Array) -> Array: ...
+    def bind(self, site: Site) -> Function:
+        backend = site.backend
+        arrays = {name: backend.upload(array) for name, array in self.arrays.items()}
+        return lambda times, inputs: self.apply(backend, *(tap.read(times) for tap in inputs), **arrays)
 
 
 def in_blocks(x: Array, block_dim: int) -> Array:
@@ -54,6 +57,40 @@ class IfDefined(FrameOp):
 
 
 @dataclass(frozen=True)
+class Failover(FrameOp):
+    """The second input where the first, a column of `Ones`, is computable. Elsewhere the third, or zero."""
+
+    @property
+    def timing(self) -> Timing:
+        return Either()
+
+    def output_dim(self, input_dims: Sequence[int]) -> int:
+        return input_dims[1]
+
+    def apply(self, backend: Backend, present: Array, x: Array, otherwise: Array = 0.0) -> Array:
+        return backend.where(present, x, otherwise)
+
+
+@dataclass(frozen=True)
+class Switch(FrameOp):
+    """After a `Phase`, an input for each of its columns: the one whose turn it is."""
+
+    period: int
+
+    @property
+    def timing(self) -> Timing:
+        return ByPhase(self.period)
+
+    def output_dim(self, input_dims: Sequence[int]) -> int:
+        return input_dims[1]
+
+    def apply(self, backend: Backend, phase: Array, y: Array, *others: Array) -> Array:
+        for column, x in enumerate(others, 1):
+            y = backend.where(phase[..., column : column + 1], x, y)
+        return y
+
+
+@dataclass(frozen=True)
 class Activation(FrameOp):
     function: Literal["relu", "sigmoid", "tanh", "exp", "softmax", "log_softmax"]
 
@@ -63,24 +100,22 @@ class Activation(FrameOp):
 
 
 @dataclass(frozen=True, eq=False)
-class ScaleOffset(Op):
+class ScaleOffset(FrameOp):
     """x * scale + offset. Each vector repeats along the columns; None leaves it out."""
 
     scale: np.ndarray | None = None
     offset: np.ndarray | None = None
 
-    def bind(self, site: Site) -> Function:
-        scale, offset = (None if v is None else site.backend.upload(v) for v in (self.scale, self.offset))
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: vector for name, vector in vars(self).items() if vector is not None}
 
-        def function(times: range, inputs: Sequence[Tap]) -> Array:
-            x = inputs[0].read(times)
-            if scale is not None:
-                x = from_blocks(in_blocks(x, len(scale)) * scale)
-            if offset is not None:
-                x = from_blocks(in_blocks(x, len(offset)) + offset)
-            return x
-
-        return function
+    def apply(self, backend: Backend, x: Array, scale: Array = None, offset: Array = None) -> Array:
+        if scale is not None:
+            x = from_blocks(in_blocks(x, scale.shape[0]) * scale)
+        if offset is not None:
+            x = from_blocks(in_blocks(x, offset.shape[0]) + offset)
+        return x
 
 
 @dataclass(frozen=True)
@@ -103,19 +138,26 @@ class Append(FrameOp):
 
 @dataclass(frozen=True)
 class DimRange(FrameOp):
+    """Further inputs only say where it is computable."""
+
     start: int
     dim: int
 
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return self.dim
 
-    def apply(self, backend: Backend, x: Array) -> Array:
+    def apply(self, backend: Backend, x: Array, *gates: Array) -> Array:
         return x[..., self.start : self.start + self.dim]
 
 
 @dataclass(frozen=True, eq=False)
 class Permute(FrameOp):
+    """The columns that the map lists, which may repeat."""
+
     column_map: np.ndarray
+
+    def output_dim(self, input_dims: Sequence[int]) -> int:
+        return len(self.column_map)
 
     def apply(self, backend: Backend, x: Array) -> Array:
         return backend.take(x, self.column_map, -1)
@@ -131,6 +173,90 @@ class SumBlock(FrameOp):
 
     def apply(self, backend: Backend, x: Array) -> Array:
         return in_blocks(x, self.block_dim).sum(2) * self.scale
+
+
+@dataclass(frozen=True)
+class Product(FrameOp):
+    """Of the consecutive blocks of `dim` columns."""
+
+    dim: int
+
+    def output_dim(self, input_dims: Sequence[int]) -> int:
+        return self.dim
+
+    def apply(self, backend: Backend, x: Array) -> Array:
+        return reduce(mul, (x[..., start : start + self.dim] for start in range(0, x.shape[-1], self.dim)))
+
+
+@dataclass(frozen=True)
+class Reduce(FrameOp):
+    """One value for each run of `size` adjacent columns."""
+
+    size: int
+    function: Literal["sum", "max", "norm"]
+
+    def output_dim(self, input_dims: Sequence[int]) -> int:
+        return input_dims[0] // self.size
+
+    def apply(self, backend: Backend, x: Array) -> Array:
+        runs = in_blocks(x, self.size)
+        if self.function == "norm":
+            return backend.at_least((runs * runs).sum(-1), 1e-37) ** 0.5  # at 0 a root has no gradient
+        return runs.sum(-1) if self.function == "sum" else backend.largest(runs)
+
+
+@dataclass(frozen=True, eq=False)
+class BlockAffine(FrameOp):
+    """Block k of the output is block k of the weight's rows times block k of the input, plus the bias."""
+
+    num_blocks: int
+    weight: np.ndarray
+    bias: np.ndarray
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"weight": self.weight, "bias": self.bias}
+
+    @property
+    def multiply_adds(self) -> int:
+        return self.weight.size
+
+    def output_dim(self, input_dims: Sequence[int]) -> int:
+        return len(self.weight)
+
+    def apply(self, backend: Backend, x: Array, weight: Array, bias: Array) -> Array:
+        blocks = weight.reshape(self.num_blocks, -1, weight.shape[1]).swapaxes(1, 2)
+        products = in_blocks(x, weight.shape[1]).swapaxes(1, 2) @ blocks  # (time, block, image, column)
+        return from_blocks(products.swapaxes(1, 2)) + bias
+
+
+@dataclass(frozen=True, eq=False)
+class LstmCell(FrameOp):
+    """From the sums of the gates and the last cell, [i, f, g, o, c] and perhaps 3 masks, to [c, m]."""
+
+    weight: np.ndarray  # the peepholes of i, f and o
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"weight": self.weight}
+
+    def output_dim(self, input_dims: Sequence[int]) -> int:
+        return 2 * self.weight.shape[1]
+
+    def apply(self, backend: Backend, x: Array, weight: Array) -> Array:
+        return backend.lstm_cell(x, weight)
+
+
+@dataclass(frozen=True)
+class GruCell(FrameOp):
+    """From the update gate, the two terms of the candidate and the last cell, to [candidate, cell]."""
+
+    def output_dim(self, input_dims: Sequence[int]) -> int:
+        return 2 * input_dims[0]
+
+    def apply(self, backend: Backend, z: Array, from_input: Array, from_state: Array, last: Array) -> Array:
+        h = backend.tanh(from_input + from_state)
+        return backend.concat([h, h + z * (last - h)], -1)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from ...backends.base import Array, Backend
 from .base import Function, Op, Site, Tap
 from .frame_ops import from_blocks, in_blocks
 from .times import Window
+from .timing import PLAIN, Timing
 
 
 class TimeOp(Op):
@@ -34,21 +35,41 @@ class AtTimeZero(TimeOp):
 
 
 @dataclass(frozen=True)
-class Fill(TimeOp):
-    """Const: `dim` columns of one value. It takes only the number of images from its input."""
+class Ones(Op):
+    """Columns of 1, where its inputs are computable; it reads none of their values."""
 
-    value: float
-    dim: int
+    dim: int = 1
+    rule: Timing = PLAIN
 
     @property
-    def window(self) -> Window:
-        return Window(required=(), period=0)
+    def timing(self) -> Timing:
+        return self.rule
 
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return self.dim
 
-    def apply(self, backend: Backend, times: range, tap: Tap) -> Array:
-        return backend.zeros((*tap.read(range(1)).shape[:2], self.dim)) + self.value
+    def bind(self, site: Site) -> Function:
+        return lambda times, inputs: site.backend.zeros((len(times), 1, self.dim)) + 1
+
+
+@dataclass(frozen=True)
+class Phase(Op):
+    """A 1 in column t mod `period`, and zeros."""
+
+    period: int
+
+    @property
+    def timing(self) -> Timing:
+        return Timing(self.period)
+
+    def output_dim(self, input_dims: Sequence[int]) -> int:
+        return self.period
+
+    def bind(self, site: Site) -> Function:
+        columns = np.arange(self.period)
+        return lambda times, inputs: site.backend.upload(
+            np.array(times)[:, None, None] % self.period == columns
+        )
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """Arithmetic on times. A set of times is a `range`: half-open, and evenly spaced."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import pairwise
 from math import gcd
+from operator import and_
 from typing import NamedTuple
 
 FOREVER = 1 << 60  # stands for infinity, and stays far beyond every real time when offsets are added
@@ -27,6 +29,37 @@ def hull(one: range, other: range) -> range:
     if not one or not other:
         return one or other
     return range(min(one.start, other.start), max(one.stop, other.stop))
+
+
+class TimeSet(tuple[range, ...]):
+    """Spans in order, with gaps between them. Only Switch and Failover make more than one."""
+
+    @classmethod
+    def of(cls, spans: Iterable[range]) -> "TimeSet":
+        merged: list[range] = []
+        for span in sorted(filter(None, spans), key=lambda span: span.start):
+            if merged and span.start <= merged[-1].stop:
+                merged[-1] = hull(merged[-1], span)
+            else:
+                merged.append(span)
+        return cls(merged)
+
+    def __and__(self, other: "TimeSet") -> "TimeSet":
+        return TimeSet(both for a in self for b in other if (both := clip(a, b.start, b.stop)))
+
+    def holds(self, t: int) -> bool:
+        return any(t in span for span in self)
+
+    @property
+    def hull(self) -> range:
+        return range(self[0].start, self[-1].stop) if self else NEVER
+
+    @property
+    def gaps(self) -> list[range]:
+        return [range(before.stop, after.start) for before, after in pairwise(self)]
+
+
+ALL_TIMES = TimeSet([ALWAYS])
 
 
 class Grid(NamedTuple):
@@ -58,6 +91,10 @@ class Window:
     required: Sequence[int] = (0,)
     period: int = 1
     lattice: int = 0
+
+    @property
+    def has_optional_frames(self) -> bool:
+        return len(self.required) < len(self.offsets)
 
     @cached_property
     def spacing(self) -> int:
@@ -98,8 +135,16 @@ class Edge:
         """The first output time that reads the source at or past `horizon`."""
         return self._first_anchored_from(horizon - self.window.offsets[-1])
 
-    def computable(self, source: range) -> range:
-        """The output times that this edge allows, when its source is computable on the span `source`."""
+    def allows(self, source: TimeSet) -> TimeSet:
+        """The output times that this edge allows, when its source is computable at `source`."""
+        required = self.window.required
+        if len(source) <= 1:
+            return TimeSet(filter(None, [self._allows(source.hull)]))
+        if len(required) <= 1:
+            return TimeSet.of(map(self._allows, source))
+        return reduce(and_, (Edge(self.source, self.shift + offset).allows(source) for offset in required))
+
+    def _allows(self, source: range) -> range:
         window = self.window
         if window.lattice:
             source = Grid(self.shift, window.lattice).within(source)

@@ -12,8 +12,9 @@ from ...formats.limits import check_limit
 from ..graph.schedule import Schedule
 from ..limits import MAX_CONTEXT
 from ..ops.times import round_up
-from .ivectors import OnlineIvectors
+from .ivectors import LoopedIvectors, OnlineIvectors
 
+OFFLINE_CHUNK, LOOPED_CHUNK = 50, 24  # Kaldi's defaults
 _FRAMES_A_CHUNK_COSTS = 16  # beside its own and its context, for the Python that handles it
 
 
@@ -28,13 +29,8 @@ class Chunk:
     start: int
     window: range
     outputs: range
-    ivector: np.ndarray | None = None
+    ivector: np.ndarray | LoopedIvectors | None = None
     varying: range | None = None  # as in Schedule.work
-
-    @property
-    def shape(self) -> tuple[range, range, range | None]:
-        """Chunks that agree in this can run side by side."""
-        return self.window, self.outputs, self.varying
 
     def sources(self, times: range) -> np.ndarray:
         """The utterance's frame at each of these times."""
@@ -57,6 +53,12 @@ class ChunkOptions:
         for name in (field.name for field in fields(self)[1:]):
             least = 0 if name.endswith("context") else -(2**31)
             check_limit(name, as_count(name, getattr(self, name), least), MAX_CONTEXT)
+
+    def check_looped(self) -> None:
+        if self.extra_left_context or self.extra_right_context or self.extra_right_context_final > 0:
+            raise ThconvError(
+                "--looped keeps all history, and takes no extra context but --extra-left-context-initial"
+            )
 
     def extra_left(self, is_first: bool) -> int:
         overridden = is_first and self.extra_left_context_initial >= 0
@@ -118,6 +120,32 @@ def cut_utterance(
         yield Chunk(range(num_frames), start, window, outputs, ivector, varying)
 
 
+def looped_ivectors(
+    schedule: Schedule, ivectors: np.ndarray | OnlineIvectors | None, options: ChunkOptions
+) -> LoopedIvectors | None:
+    if ivectors is None:
+        return None
+    online = ivectors if isinstance(ivectors, OnlineIvectors) else OnlineIvectors(ivectors[None], 1)
+    size = round_up(options.frames_per_chunk or LOOPED_CHUNK, lcm(schedule.step, schedule.modulus))
+    return LoopedIvectors(online, size, schedule.context[1])
+
+
+def looped_chunk(
+    schedule: Schedule, num_frames: int, ivectors: np.ndarray | OnlineIvectors | None, options: ChunkOptions
+) -> Chunk:
+    """Kaldi's looped chunks compute nothing twice, so they are one. Their size only chooses the i-vectors."""
+    (left, right), outputs = schedule.context, range(0, num_frames, schedule.step)
+    window = range(-left - options.extra_left(is_first=True), outputs[-1] + right + 1)
+    return Chunk(range(num_frames), 0, window, outputs, looped_ivectors(schedule, ivectors, options))
+
+
+def is_causal(schedule: Schedule, options: ChunkOptions) -> bool:
+    """Whether frames past the end of a chunk's window would change none of its rows."""
+    return schedule.lookahead <= schedule.context[1] + min(
+        options.extra_right(True), options.extra_right(False)
+    )
+
+
 def even_chunk_size(schedule: Schedule, lengths: Sequence[int]) -> int:
     """The size that feeds the fewest frames, when each chunk has its context and last ones are filled up."""
     sizes = {round_up(round(size), schedule.period) for size in np.geomspace(1, max(lengths), 64)}
@@ -130,8 +158,7 @@ def _chunks_are_invisible(schedule: Schedule, size: int, options: ChunkOptions) 
     if schedule.reach is None or size % schedule.period:
         return False
     left = schedule.context[0] + min(options.extra_left(True), options.extra_left(False))
-    right = schedule.context[1] + min(options.extra_right(True), options.extra_right(False))
-    return left >= schedule.reach[0] and right >= schedule.reach[1]
+    return left >= schedule.reach[0] and is_causal(schedule, options)
 
 
 def cut_for_xvector(num_frames: int, options: XvectorOptions) -> list[Chunk]:

@@ -32,6 +32,26 @@ class OnlineIvectors:
 
 
 @dataclass(frozen=True, eq=False)
+class LoopedIvectors:
+    """The online i-vector that Kaldi's looped decoders read at each time.
+
+    The times of a chunk share one. It is the newest at the end of the first chunk whose input reaches them.
+    """
+
+    online: OnlineIvectors
+    chunk_size: int
+    right_context: int
+
+    def rows_at(self, times: np.ndarray) -> np.ndarray:
+        """Their numbers, were there no end to the online i-vectors."""
+        chunks = np.maximum(0, times // self.chunk_size + self.right_context // -self.chunk_size)
+        return ((chunks + 1) * self.chunk_size + self.right_context) // self.online.period
+
+    def __call__(self, times: np.ndarray) -> np.ndarray:
+        return self.online.rows[np.minimum(self.rows_at(times), len(self.online.rows) - 1)]
+
+
+@dataclass(frozen=True, eq=False)
 class IvectorTables:
     """nnet3-compute's options of the same names. As there, `ivectors` wins if both kinds are given."""
 

@@ -1,6 +1,7 @@
 """A graph with its weights bound to a backend's kernels."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,12 +9,13 @@ from ...backends.base import Backend, Kernel
 from ...errors import ThconvError
 from ...formats.limits import check_limit
 from ...formats.signatures import about_columns
-from ..graph.nodes import INPUT, Graph
+from ..graph.nodes import INPUT, OUTPUT, Graph
 from ..graph.schedule import Schedule
 from ..limits import MAX_HISTORY
 from ..ops.base import Function, Site
 from ..ops.convolution import BoundConvolution
-from ..ops.times import FOREVER
+from ..ops.scan import BoundScan
+from ..ops.times import FOREVER, Edge
 
 # A block of frames gives the widest node about this many values, so that narrow networks make few calls.
 # Wide ones stream their weights once a block: under 768 frames that measured slower, and over it no faster.
@@ -36,9 +38,14 @@ class Program:
 
     @classmethod
     def bind(
-        cls, graph: Graph, schedule: Schedule, backend: Backend, ivector_dim: int, typical_frames: int | None
+        cls,
+        graph: Graph,
+        schedule: Schedule,
+        backend: Backend,
+        ivector_dim: int,
+        typical: tuple[int, int] | None = None,
     ) -> "Program":
-        """Kernels are tuned for pushes of `typical_frames`; None means as many as a block holds."""
+        """Kernels are tuned for pushes of `typical` frames and images; None means a block of one image."""
         widest = max(node.dim / (schedule.grids[name].step or FOREVER) for name, node in graph.items())
         block_frames = int(np.clip(_BLOCK_VALUES / widest, *_BLOCK_FRAMES))
         block_frames = max(1, min(block_frames, int(_MOST_BLOCK_VALUES / widest)))
@@ -52,18 +59,45 @@ class Program:
                     held * graph[edge.source].dim,
                     MAX_HISTORY,
                 )
-        functions = {}
+        functions, (frames, images) = {}, typical or (block_frames, 1)
         for name, node in graph.items():
             if node.op:
                 step = schedule.grids[name].step
-                num_times = max(1, (typical_frames or block_frames) // step) if step else 1
-                functions[name] = node.op.bind(Site(backend, step, num_times, num_images=1))
+                functions[name] = node.op.bind(
+                    Site(backend, step, max(1, frames // step) if step else 1, images)
+                )
         dims = {name: node.dim for name, node in graph.items()}
         return cls(backend, schedule, functions, dims, ivector_dim, block_frames, widest)
 
     @property
+    def input_width(self) -> int:
+        """The columns of a frame, as a `Run` takes it."""
+        return self.dims[INPUT] + self.schedule.live * self.ivector_dim
+
+    @cached_property
+    def readers(self) -> dict[str, list[tuple[Edge, str]]]:
+        readers: dict[str, list[tuple[Edge, str]]] = {}
+        for name, edges in self.schedule.edges.items():
+            for edge in edges:
+                readers.setdefault(edge.source, []).append((edge, name))
+        return readers
+
+    @cached_property
+    def last_read_by(self) -> dict[str, list[str]]:
+        """For each node, those that no later one reads."""
+        sources: dict[str, list[str]] = {}
+        for source in self.dims.keys() - {OUTPUT}:
+            sources.setdefault(self.readers[source][-1][1] if source in self.readers else OUTPUT, []).append(
+                source
+            )
+        return sources
+
+    @property
     def kernels(self) -> dict[str, Kernel]:
-        return {name: f.kernel for name, f in self.functions.items() if isinstance(f, BoundConvolution)}
+        functions = dict(self.functions)
+        for scan in (function for function in self.functions.values() if isinstance(function, BoundScan)):
+            functions |= scan.functions
+        return {name: f.kernel for name, f in functions.items() if isinstance(f, BoundConvolution)}
 
     def check_features(self, feats: np.ndarray) -> None:
         if feats.ndim != 2:

@@ -17,11 +17,23 @@ from ...errors import ThconvError
 from ...formats.limits import MAX_ELEMENTS, check_limit
 from ...walk import Skip, Work
 from ..graph.nodes import OUTPUT
-from .chunks import Chunk, ChunkOptions, XvectorOptions, cut_for_xvector, cut_utterance, even_chunk_size
-from .ivectors import IvectorTables, OnlineIvectors
+from ..ops.times import NEVER
+from .chunks import (
+    Chunk,
+    ChunkOptions,
+    XvectorOptions,
+    cut_for_xvector,
+    cut_utterance,
+    even_chunk_size,
+    is_causal,
+    looped_chunk,
+)
+from .ivectors import IvectorTables, LoopedIvectors, OnlineIvectors
 from .program import Program
 from .run import Run
 
+# A step of a recurrence reads all its weights, which takes as long as multiplying them with some 5 rows.
+_RECURRENT_IMAGES, _RECURRENT_BATCH_FRAMES = 16, 6000
 _MOST_FRAMES = 1 << 31
 _SMALLER = "a smaller --frames-per-chunk, or --chunk-size for x-vectors, may need less"
 
@@ -45,13 +57,16 @@ class Runner:
     model_name: str = "the model"
 
     def utterances(self, tables: IvectorTables, options: ChunkOptions) -> Work:
-        """What nnet3-compute does."""
+        """What nnet3-compute does or, with a live program, what Kaldi's looped decoders see."""
         tables.check_against(self.program.ivector_dim, self.model_name)
+        batching, widest = self.program.backend.batching, ceil(self.program.widest)
+        if self.program.schedule.is_recurrent and not batching.budget:
+            batching = Batching(_RECURRENT_BATCH_FRAMES * widest, overlaps=False)
         return Work(
-            self.program.backend.batching,
+            batching,
             lambda key, feats: self.checked(feats, tables.either(key)),
             lambda batch: self.compute(batch, options),
-            ceil(self.program.widest),
+            widest,
         )
 
     def xvectors(self, options: XvectorOptions) -> Work:
@@ -87,7 +102,7 @@ class Runner:
         return Work(self.program.backend.batching, cut, weighted_means, ceil(self.program.widest))
 
     def _gives_time_zero(self, num_frames: int) -> bool:
-        return 0 in self.program.schedule.computable(range(num_frames))[OUTPUT]
+        return self.program.schedule.computable(range(num_frames))[OUTPUT].holds(0)
 
     def checked(self, feats: np.ndarray, ivectors: np.ndarray | OnlineIvectors | None) -> Utterance:
         self.program.check_features(feats)
@@ -100,19 +115,22 @@ class Runner:
         """The rows for each of these utterances, which are `checked` and not empty."""
         schedule = self.program.schedule
         size = even_chunk_size(schedule, [len(feats) for feats, _ in batch]) if len(batch) > 1 else None
-        return self._outputs(
-            [
-                (
-                    x,
-                    list(cut_utterance(schedule, len(x), ivectors, options, size)),
-                    ceil(len(x) / schedule.step),
-                )
-                for x, ivectors in batch
-            ]
-        )
 
-    def _outputs(self, jobs: Sequence[tuple[np.ndarray, list[Chunk], int]]) -> list[np.ndarray]:
-        """For each matrix of features, the given number of first rows of its chunks' outputs."""
+        def chunks(num_frames: int, ivectors: np.ndarray | OnlineIvectors | None) -> list[Chunk]:
+            if schedule.live:
+                return [looped_chunk(schedule, num_frames, ivectors, options)]
+            return list(cut_utterance(schedule, num_frames, ivectors, options, size))
+
+        jobs = [(x, chunks(len(x), ivectors), ceil(len(x) / schedule.step)) for x, ivectors in batch]
+        return self._outputs(jobs, ragged=schedule.is_recurrent and is_causal(schedule, options))
+
+    def _outputs(
+        self, jobs: Sequence[tuple[np.ndarray, list[Chunk], int]], ragged: bool = False
+    ) -> list[np.ndarray]:
+        """For each matrix of features, the given number of first rows of its chunks' outputs.
+
+        If `ragged`, chunks that start alike run side by side, whatever their lengths.
+        """
         program, tasks = self.program, []
         results = [np.empty((num_rows, program.dims[OUTPUT]), np.float32) for _, _, num_rows in jobs]
         first_frames = accumulate((len(feats) for feats, _, _ in jobs), initial=0)
@@ -120,14 +138,23 @@ class Runner:
             for chunk in chunks:
                 tasks.append(_Task(chunk, first_frame, rows[: len(chunk.outputs)]))
                 rows = rows[len(chunk.outputs) :]
-        tasks.sort(key=lambda task: (task.chunk.window.start, task.chunk.window.stop))
+        tasks.sort(
+            key=lambda task: (task.chunk.window.start, -task.chunk.window.stop, -len(task.chunk.outputs))
+        )
         feats = jobs[0][0] if len(jobs) == 1 else np.concatenate([feats for feats, _, _ in jobs])
+
+        def shape(task: _Task) -> tuple[range, ...]:
+            window, outputs = task.chunk.window, task.chunk.outputs
+            return (range(window.start, 1),) if ragged else (window, outputs, task.chunk.varying or NEVER)
 
         def blocks(batching: Batching) -> Iterator[Callable[[], None]]:
             frames = program.backend.upload(feats)
             block_frames = batching.how_many(program.widest, otherwise=program.block_frames)
-            for (window, _, _), alike in groupby(tasks, lambda task: task.chunk.shape):
-                while images := list(islice(alike, block_frames // len(window) or 1)):
+            for (window, *_), alike in groupby(tasks, shape):
+                count = block_frames // len(window) or 1
+                if program.schedule.is_recurrent:
+                    count = max(count, _RECURRENT_IMAGES)
+                while images := list(islice(alike, count)):
                     yield from self._side_by_side(frames, images, block_frames)
 
         def evaluate(batching: Batching) -> None:
@@ -148,18 +175,33 @@ class Runner:
     def _side_by_side(
         self, frames: Array, images: list[_Task], block_frames: int
     ) -> Iterator[Callable[[], None]]:
-        """Run chunks of one shape, in even blocks, so that memory does not grow with their length."""
+        """Run chunks like the first, in even blocks, so that memory does not grow with their length."""
         backend, first = self.program.backend, images[0].chunk
-        ivectors = [task.chunk.ivector for task in images if task.chunk.ivector is not None]
-        uploaded = backend.upload(np.stack(ivectors)) if ivectors else None
-        run = Run(self.program, first.window, first.outputs, len(images), uploaded, first.varying)
-        size, done = ceil(len(first.window) / ceil(len(first.window) * len(images) / block_frames)), 0
-        for times in (first.window[row : row + size] for row in range(0, len(first.window), size)):
-            block = np.stack([task.first_frame + task.chunk.sources(times) for task in images], 1)
-            output = run.push(backend.take(frames, block.ravel(), 0).reshape(*block.shape, -1))
+        fixed = [task.chunk.ivector for task in images if isinstance(task.chunk.ivector, np.ndarray)]
+        ivectors = backend.upload(np.stack(fixed)) if fixed else None
+        outputs = max((task.chunk.outputs for task in images), key=len)
+        run = Run(self.program, first.window, outputs, len(images), ivectors, first.varying)
+        left, done = first.window, 0
+        while left:
+            while len(images) > 1 and len(images[-1].rows) <= done:
+                run.narrow(len(images := images[:-1]))
+            times = left[: ceil(len(left) / ceil(len(left) * len(images) / block_frames))]
+            output = run.push(self._inputs(frames, images, times))
             yield partial(_store, images, done, backend.download_later(output.swapaxes(0, 1)))
-            done += len(output)
+            left, done = left[len(times) :], done + len(output)
             del output
+
+    def _inputs(self, frames: Array, images: list[_Task], times: range) -> Array:
+        backend = self.program.backend
+        block = np.stack([task.first_frame + task.chunk.sources(times) for task in images], 1)
+        inputs = backend.take(frames, block.ravel(), 0).reshape(*block.shape, -1)
+        looped = [task.chunk.ivector for task in images if isinstance(task.chunk.ivector, LoopedIvectors)]
+        if not looped:
+            return inputs
+        ahead = np.array(times) + self.program.schedule.ivector_lead
+        return backend.concat(
+            [inputs, backend.upload(np.stack([ivectors(ahead) for ivectors in looped], 1))], -1
+        )
 
 
 def _store(images: list[_Task], first_row: int, wait: Callable[[], np.ndarray]) -> None:

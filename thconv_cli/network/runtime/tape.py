@@ -29,6 +29,17 @@ class Tape:
             return FOREVER
         return -FOREVER if self._repeats and not self._held else self.pending.start
 
+    @property
+    def held(self) -> range:
+        return self._held
+
+    def restore(self, held: range, pending: range, frames: Array) -> None:
+        self._held, self.pending, self._pieces = held, pending, [frames] if held else []
+
+    def narrow(self, num_images: int) -> None:
+        self._pieces = [piece[:, :num_images] for piece in self._pieces]
+        self._frame_shape = num_images, self._frame_shape[1]
+
     def append(self, frames: Array) -> None:
         """Take the values at the first pending times."""
         self._pieces.append(frames)

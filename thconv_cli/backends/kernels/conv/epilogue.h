@@ -34,6 +34,14 @@ INLINE void prefetch_output(const struct pass *pass, ptrdiff_t row, ptrdiff_t co
         __builtin_prefetch(residual.data + row * residual.stride + column);
 }
 
+INLINE void add_residual(const int vectors, vf32 *sums, const struct epilogue *e, ptrdiff_t row,
+                         ptrdiff_t column, ptrdiff_t in_last)
+{
+    const float *from = e->residual.data + row * e->residual.stride + column;
+    FOR_UNROLLED(v, vectors)
+        sums[v] += e->residual_scale * load_some(from + v * LANES, v < vectors - 1 ? LANES : in_last);
+}
+
 /* Store the sums of the filters from `filter` on, in the pixel that starts at out[row][column]. */
 INLINE void finish(const int vectors, vf32 *sums, const struct pass *pass, ptrdiff_t row, ptrdiff_t column,
                    ptrdiff_t filter)
@@ -41,6 +49,8 @@ INLINE void finish(const int vectors, vf32 *sums, const struct pass *pass, ptrdi
     const struct epilogue *e = &pass->epilogue;
     const int last = vectors - 1;
     ptrdiff_t in_last = pass->filters_out - filter - last * LANES;
+    if (e->residual.data && e->residual_first)
+        add_residual(vectors, sums, e, row, column + filter, in_last);
     if (e->bias)
         FOR_UNROLLED(v, vectors)
             sums[v] += load(e->bias + filter + v * LANES);
@@ -50,11 +60,8 @@ INLINE void finish(const int vectors, vf32 *sums, const struct pass *pass, ptrdi
     if (e->scale)
         FOR_UNROLLED(v, vectors)
             sums[v] = sums[v] * load(e->scale + filter + v * LANES) + load(e->offset + filter + v * LANES);
-    if (e->residual.data) {
-        const float *from = e->residual.data + row * e->residual.stride + column + filter;
-        FOR_UNROLLED(v, vectors)
-            sums[v] += e->residual_scale * load_some(from + v * LANES, v < last ? LANES : in_last);
-    }
+    if (e->residual.data && !e->residual_first)
+        add_residual(vectors, sums, e, row, column + filter, in_last);
     float *to = pass->out.data + row * pass->out.stride + column + filter;
     FOR_UNROLLED(v, vectors)
         store_some(to + v * LANES, sums[v], v < last ? LANES : in_last);
