@@ -23,8 +23,11 @@ ISAS = {
     "aarch64": {"neon": []},
     "arm64": {"neon": []},
 }
+ISAS["x86_64"]["avx512vnni"] = [*ISAS["x86_64"]["avx512"], "-mavx512vnni"]
+ONLY_BODY = {"avx512vnni": f"{KERNELS}/fixed_body.c"}  # it shares the others with avx512
 # In ISO mode gcc emits no fused multiply-add unless it is told to.
-FLAGS = ["-std=c11", "-O3", "-g0", "-ffp-contract=fast", "-fvisibility=hidden", "-Wall", "-Wextra"]
+FLAGS = ["-std=c11", "-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden"]
+FLAGS += ["-Wall", "-Wextra"]
 FLAGS += os.environ.get("THCONV_CFLAGS", "").split()  # unlike CFLAGS, these come last and win
 
 
@@ -54,6 +57,7 @@ class BuildForEachIsa(build_ext):
             )[0]
 
         jobs = [(body, isa) for body in sorted(glob(f"{KERNELS}/*_body.c")) for isa in isas]
+        jobs = [(body, isa) for body, isa in jobs if ONLY_BODY.get(isa, body) == body]
         with ThreadPoolExecutor(os.cpu_count()) as compilers:
             ext.extra_objects = list(compilers.map(compile_body, *zip(*jobs, strict=True)))
         super().build_extension(ext)
@@ -65,6 +69,7 @@ kernels = Extension(
     depends=[*sorted(glob(f"{KERNELS}/**/*.[ch]", recursive=True)), TOOM_COOK],
     define_macros=[("Py_LIMITED_API", "0x030B0000")],
     extra_compile_args=FLAGS,
+    libraries=["m"],
     extra_link_args=["-pthread"],
     py_limited_api=True,
     optional=True,  # without a compiler the package installs all the same, and runs on NumPy

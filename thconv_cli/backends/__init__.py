@@ -11,6 +11,7 @@ from .isa import available_isas
 BACKENDS = ("auto", "native", "numpy", "torch")
 ALGORITHMS = ("auto", "direct", "winograd")
 GPU_CHOICES = ("no", "yes", "optional", "wait")
+PRECISIONS = ("float", "fixed16")
 
 _log = logging.getLogger(__name__)
 
@@ -22,6 +23,7 @@ def get_backend(
     num_threads: int = 1,
     allow_tf32: bool = False,
     *,
+    precision: str = "float",
     cpu_only: str = "",
 ) -> Backend:
     """The backend that these options ask for. `auto` is torch on a GPU, else native where that was built.
@@ -32,6 +34,7 @@ def get_backend(
         ("backend", backend, BACKENDS),
         ("algorithm", algorithm, ALGORITHMS),
         ("use_gpu", use_gpu, GPU_CHOICES),
+        ("precision", precision, PRECISIONS),
     ):
         if value not in choices:
             raise ThconvError(f"{name} is {value!r}, but must be one of {', '.join(choices)}")
@@ -45,14 +48,16 @@ def get_backend(
     if backend == "torch" or device != "cpu":
         from .pytorch.backend import TorchBackend
 
+        if precision != "float":
+            _log.warning(f"torch has no {precision}, so the products stay in float32")
         return TorchBackend(device, num_threads, allow_tf32)
     if backend == "native" or (backend == "auto" and available_isas()):
         from .native import NativeBackend
 
-        return NativeBackend(algorithm, num_threads)
+        return NativeBackend(algorithm, num_threads, precision)
     from .numpy_backend import NumpyBackend
 
-    return NumpyBackend(num_threads)
+    return NumpyBackend(num_threads, precision)
 
 
 def _gpu_or_cpu(backend: str, use_gpu: str) -> str:

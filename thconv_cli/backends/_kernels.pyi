@@ -6,15 +6,17 @@ def isas() -> list[str]:
     """The instruction sets that this build holds and this CPU runs, the fastest first."""
 
 # The convolution kernels. `resources` is (instruction set, threads, most floats of workspace, workspace).
-# Each returns 0 when it has run, or else the size of workspace that it needs. native/forms.py makes the
+# Each returns 0 when it has run, or else the size of workspace that it needs. native/tables.py makes the
 # tables, and kernels/conv.h describes them.
 
 def panel_width(isa: str, /) -> int: ...
-def pack(resources: tuple, params: ndarray, mix: tuple, transposed: bool, packed: ndarray, /) -> int: ...
+def pack(
+    resources: tuple, params: ndarray, mix: tuple, transposed: bool, packed: ndarray, fixed16: bool = False, /
+) -> int: ...
 def apply(
     resources: tuple,
     tables: tuple,
-    sizes: tuple[int, int, int],
+    sizes: tuple[int, int, int, bool],
     packed: ndarray,
     epilogue: tuple,
     source: ndarray,
@@ -35,6 +37,11 @@ def gradient(
     add: bool,
     /,
 ) -> int: ...
+
+# Recorded calls. native/recorder.py makes the instructions, and kernels/replay_binding.c describes them.
+
+def record(isa: str, instructions: ndarray, products: tuple, /) -> object: ...
+def replay(resources: tuple, recording: object, spaces: tuple, num_steps: int, /) -> int: ...
 
 # Lyra's stack. lyra/native_engine.py packs the layers, and kernels/lyra.h describes them.
 

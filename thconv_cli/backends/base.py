@@ -6,7 +6,7 @@ A backend knows arithmetic but not time. Padding, edges and chunks are written o
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any, Literal, TypeAlias
 
@@ -16,6 +16,7 @@ from ..plan.computation import ConvolutionComputation
 from .array_ops import Array as Array
 from .array_ops import ArrayOps
 from .batching import Batching
+from .fixed16 import gains_from_fixed16
 from .repeated import Repeated
 
 Pass: TypeAlias = Literal["forward", "backward-data", "backward-params"]
@@ -50,6 +51,7 @@ class KernelOptions:
     max_weight_growth: float = inf  # use no method whose weights take more than this times the parameters'
     forward_only: bool = False  # no other pass will run, so the parameters may go once they are packed
     shared: PackedWeights | None = None
+    fixed16: bool = False  # for the forward pass; `prepare` sets it from the backend's precision
 
 
 class Kernel(ABC):
@@ -88,7 +90,13 @@ class Backend(ArrayOps, ABC):
     name: str  # as --backend spells it
     description: str  # for the log: "native (avx2, 2 threads)"
     num_threads: int
+    precision = "float"
     batching = Batching()
+
+    @property
+    def _details(self) -> str:
+        threads = f"{self.num_threads} thread{'s' * (self.num_threads > 1)}"
+        return threads if self.precision == "float" else f"{threads}, {self.precision}"
 
     def prepare(
         self,
@@ -102,9 +110,9 @@ class Backend(ArrayOps, ABC):
         The computation's frame and image counts say only what size of call to tune for. Each pass
         packs its weights when it first runs.
         """
-        return self._kernel(
-            computation, self.upload(params), epilogue or Epilogue(), options or KernelOptions()
-        )
+        fixed16 = self.precision == "fixed16" and gains_from_fixed16(computation)
+        options = replace(options or KernelOptions(), fixed16=fixed16)
+        return self._kernel(computation, self.upload(params), epilogue or Epilogue(), options)
 
     @abstractmethod
     def _kernel(

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..plan.computation import ConvolutionComputation, ConvolutionStep
 from .base import Backend, Epilogue, Kernel, KernelOptions, Pass
+from .fixed16 import INPUT_NORM, WEIGHT_NORM, rounded
 from .isa import why_no_kernels
 
 _MOST_USEFUL_MB = 16.0  # Larger pieces only leave the cache.
@@ -14,9 +15,13 @@ _MOST_USEFUL_MB = 16.0  # Larger pieces only leave the cache.
 class NumpyKernel(Kernel):
     """Works through the output in pieces of rows whose temporaries meet the computation's memory limit."""
 
-    def __init__(self, computation: ConvolutionComputation, params: np.ndarray, epilogue: Epilogue) -> None:
+    def __init__(
+        self, computation: ConvolutionComputation, params: np.ndarray, epilogue: Epilogue, fixed16: bool
+    ) -> None:
         self._computation = computation
         self._params = params
+        self._fixed16 = fixed16
+        self._forward_params = self._rounded(params, WEIGHT_NORM)
         self._epilogue = epilogue
         self._span = computation.num_t_in - computation.num_t_out
         self._height_maps = [np.array(step.height_map) for step in computation.steps]
@@ -40,7 +45,7 @@ class NumpyKernel(Kernel):
         for rows in self._pieces(num_rows):
             sums = np.zeros((len(y[rows]) * computation.height_out, computation.num_filters_out), np.float32)
             for columns, patches in self._patches(x, rows, num_images):
-                sums += patches @ self._params[:, columns].T
+                sums += self._rounded(patches, INPUT_NORM) @ self._forward_params[:, columns].T
             by_row = sums.reshape(-1, computation.output_dim)
             if residual is not None:
                 target = by_row if self._epilogue.residual_first else y[rows]
@@ -82,7 +87,15 @@ class NumpyKernel(Kernel):
         return dw
 
     def method(self, which: Pass) -> str:
-        return "gather and multiply"
+        return "gather and multiply" + " fixed16" * (self._fixed16 and which == "forward")
+
+    def _rounded(self, matrix: np.ndarray, norm: int) -> np.ndarray:
+        """In fixed16, each tap's share of each row has a scale of its own."""
+        if not self._fixed16:
+            return matrix
+        return rounded(matrix.reshape(len(matrix), -1, self._computation.num_filters_in), norm).reshape(
+            matrix.shape
+        )
 
     def _pieces(self, num_rows: int) -> Iterator[slice]:
         for first in range(0, num_rows, self._piece_rows):
@@ -122,9 +135,10 @@ class NumpyBackend(Backend):
 
     name = "numpy"
 
-    def __init__(self, num_threads: int = 1) -> None:
+    def __init__(self, num_threads: int = 1, precision: str = "float") -> None:
+        self.precision = precision
         self.num_threads = num_threads
-        self.description = f"numpy ({num_threads} thread{'s' if num_threads > 1 else ''})"
+        self.description = f"numpy ({self._details})"
         if reason := why_no_kernels():
             self.description += f", since {reason}: reinstall with a C compiler for speed"
 
@@ -135,4 +149,4 @@ class NumpyBackend(Backend):
         epilogue: Epilogue,
         options: KernelOptions,
     ) -> Kernel:
-        return NumpyKernel(computation, params, epilogue)
+        return NumpyKernel(computation, params, epilogue, options.fixed16)

@@ -25,6 +25,7 @@ from .common.options import (
     command,
     compute_options,
     flag,
+    precision_option,
     strict_option,
 )
 from .common.streaming import interleave_table, stream_table
@@ -69,6 +70,7 @@ def _frames_option(
 @flag("--interleaved", help="With --streaming: keys may alternate, and an empty matrix ends an utterance.")
 @strict_option
 @ignored_compiler_options
+@precision_option
 @compute_options
 @click.argument("model", type=INPUT)
 @click.argument("rspecifier", type=INPUT)
@@ -87,6 +89,7 @@ def main(
     streaming: bool,
     interleaved: bool,
     strict: bool,
+    precision: str,
     options: ComputeOptions,
     model: str,
     rspecifier: str,
@@ -110,6 +113,7 @@ def main(
             use_priors=use_priors,
             acoustic_scale=acoustic_scale,
             apply_exp=apply_exp,
+            precision=precision,
             **options,
         )
         tables.check_against(network.ivector_dim, network.nnet.name)

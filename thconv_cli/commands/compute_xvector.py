@@ -17,6 +17,7 @@ from .common.options import (
     command,
     compute_options,
     flag,
+    precision_option,
     strict_option,
 )
 
@@ -52,6 +53,7 @@ _UNUSED_NUMBERS = """cache-capacity frame-subsampling-factor frames-per-chunk ex
 @ignored(NUMBER, ["acoustic-scale"])
 @ignored(BOOL, ["use-shortcut"])
 @ignored(click.STRING, ["cached-compiler-in", "cached-compiler-out"])
+@precision_option
 @compute_options
 @click.argument("model", type=INPUT)
 @click.argument("rspecifier", type=INPUT)
@@ -62,6 +64,7 @@ def main(
     pad_input: bool,
     output_node: str,
     strict: bool,
+    precision: str,
     options: ComputeOptions,
     model: str,
     rspecifier: str,
@@ -74,6 +77,6 @@ def main(
     if chunk_size == 0:
         raise click.BadParameter("it must be positive, or -1", param_hint="--chunk-size")
     cutting = XvectorOptions(chunk_size, min_chunk_size, pad_input)
-    runner = read_network(model, output_node=output_node, **options).xvector_runner
+    runner = read_network(model, output_node=output_node, precision=precision, **options).xvector_runner
     log.info(f"Backend: {runner.program.backend.description}")
     map_table(rspecifier, wspecifier, runner.xvectors(cutting), strict=strict)

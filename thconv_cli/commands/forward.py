@@ -6,7 +6,15 @@ import numpy as np
 from ..walk import Work
 from .common.layer_options import check_or_skip, load_layer, load_rows, row_options, values_a_row
 from .common.loop import map_table
-from .common.options import INPUT, OUTPUT, ComputeOptions, command, compute_options, strict_option
+from .common.options import (
+    INPUT,
+    OUTPUT,
+    ComputeOptions,
+    command,
+    compute_options,
+    precision_option,
+    strict_option,
+)
 
 
 @command(
@@ -18,6 +26,7 @@ from .common.options import INPUT, OUTPUT, ComputeOptions, command, compute_opti
 @click.option("--bias", type=INPUT, metavar="VECTOR", help="Add this, one entry a filter, at every height.")
 @row_options
 @strict_option
+@precision_option
 @compute_options
 @click.argument("layer_in", metavar="LAYER", type=INPUT)
 @click.argument("params_in", metavar="PARAMS", type=INPUT)
@@ -29,6 +38,7 @@ def main(
     edges: str,
     frame_subsampling_factor: int,
     strict: bool,
+    precision: str,
     options: ComputeOptions,
     layer_in: str,
     params_in: str,
@@ -41,7 +51,7 @@ def main(
     If it is a plan, a matrix has a row for each index of the list that the plan was compiled for.
     """
     rows = load_rows(layer_in, row_order, edges, frame_subsampling_factor)
-    layer = load_layer(rows, params_in, options, bias)
+    layer = load_layer(rows, params_in, options, bias, precision)
 
     def checked(key: str, x: np.ndarray) -> np.ndarray:
         check_or_skip(rows, x)

@@ -5,7 +5,7 @@ import os
 import click
 from click.core import ParameterSource
 
-from ..backends import get_backend
+from ..backends import PRECISIONS, get_backend
 from ..errors import ThconvError
 from ..formats.names import parse_input
 from ..formats.signatures import about_folder
@@ -41,7 +41,6 @@ _OPTION_IS_FOR = {
     "output_node": [_NETWORK],
     "xvector": [_NETWORK],
     "prefix": [_STACK],
-    "precision": [_STACK],
     "exponent_bits": [_STACK],
 }
 
@@ -101,7 +100,11 @@ def main(
         check_can_plot(plot)
     source = parse_input(name).shown
     found = None if os.path.isdir(name) else load(name)
-    backend = get_backend(**options)
+    if found is not None and precision not in PRECISIONS:
+        log.warning(f"--precision={precision} is for {_STACK}, but {source} is not one: ignoring it")
+    backend = get_backend(
+        **options, precision=precision if found is not None and precision in PRECISIONS else "float"
+    )
 
     facts: Facts
     if found is None:

@@ -34,6 +34,7 @@ class Convolution:
         algorithm: str = "auto",
         use_gpu: str = "no",
         allow_tf32: bool = False,
+        precision: str = "float",
     ) -> None:
         if not isinstance(computation, ConvolutionComputation):
             raise ThconvError(
@@ -42,7 +43,7 @@ class Convolution:
         computation.check()
         check_limit("the output, in values,", prod(computation.output_shape), MAX_ELEMENTS)
         self.computation = computation
-        self.backend = get_backend(backend, algorithm, use_gpu, num_threads, allow_tf32)
+        self.backend = get_backend(backend, algorithm, use_gpu, num_threads, allow_tf32, precision=precision)
         self._input_shape = computation.input_shape
         self._output_shape = computation.output_shape
         self._params_shape = computation.params_shape

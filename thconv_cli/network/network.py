@@ -58,9 +58,10 @@ def read_network(
     algorithm: str = "auto",
     use_gpu: str = "no",
     allow_tf32: bool = False,
+    precision: str = "float",
 ) -> "Network":
     """Read a `.raw` or `.mdl` file, text or binary. The options mean what they do in `thconv compute`."""
-    chosen = get_backend(backend, algorithm, use_gpu, num_threads, allow_tf32)
+    chosen = get_backend(backend, algorithm, use_gpu, num_threads, allow_tf32, precision=precision)
     with open_reader(rxfilename) as reader:
         nnet = Nnet.read(reader)
     return Network(

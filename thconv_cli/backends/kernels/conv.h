@@ -4,13 +4,15 @@
  * Backward-params is `gradient`. Each comes in a direct and a Winograd form.
  *
  * Packed weights are [panel][point][input filter][panel_width output filters]. The direct form has
- * one point for each tap. The last panel is filled up with zeros.
+ * one point for each tap. The last panel is filled up with zeros. In fixed16, each point of
+ * each panel is rounded as fixed.h says.
  */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "fixed.h"
 #include "matrix.h"
 
 /* The most frames or heights in a Winograd tile, and the most points along one of its axes. */
@@ -58,7 +60,8 @@ struct pass {
     ptrdiff_t images;
     int filters_in, filters_out, points;
 
-    const float *weights; /* for `apply` */
+    const float *weights;              /* for `apply` */
+    const struct fixed_kernels *fixed; /* if those are rounded */
     struct epilogue epilogue;
 
     struct params deriv; /* for `gradient`: deriv = alpha * result, plus deriv if `add` */
@@ -111,8 +114,10 @@ struct conv_kernels {
     int num_matrices;
     const struct shape *matrix_shapes;
     /* `transposed` swaps the roles of input and output filters, for backward-data. */
-    ptrdiff_t (*pack)(const struct params *, bool transposed, float *packed, const struct resources *);
+    ptrdiff_t (*pack)(const struct params *, bool transposed, const struct fixed_kernels *, float *packed,
+                      const struct resources *);
     ptrdiff_t (*direct_apply)(const struct pass *, const struct direct *, const struct resources *);
+    ptrdiff_t (*direct_fixed)(const struct pass *, const struct direct *, const struct resources *);
     ptrdiff_t (*direct_gradient)(const struct pass *, const struct direct *, const struct resources *);
     ptrdiff_t (*winograd_apply)(const struct pass *, const struct winograd *, const struct resources *);
     ptrdiff_t (*winograd_gradient)(const struct pass *, const struct winograd *, const struct resources *);

@@ -1,6 +1,5 @@
 /* The Python face of conv.h. Every shape and table entry is checked here, so the kernels check nothing. */
-#include "binding.h"
-#include "conv.h"
+#include "conv_binding.h"
 
 /* Sizes are at most this, so that a product of any two fits a ptrdiff_t with room to spare. */
 enum { MAX_SIZE = 1 << 28 };
@@ -10,16 +9,13 @@ static bool is_size(ptrdiff_t n)
     return 1 <= n && n <= MAX_SIZE;
 }
 
-static bool get_resources(struct loans *loans, PyObject *tuple, const struct conv_kernels **kernels,
-                          struct resources *r)
+bool get_resources(struct loans *loans, PyObject *tuple, const struct isa **isa, struct resources *r)
 {
     const char *name;
-    const struct isa *isa;
     PyObject *workspace;
     if (!PyArg_ParseTuple(tuple, "sinO", &name, &r->threads, &r->limit, &workspace) ||
-        !(isa = find_isa(name)))
+        !(*isa = find_isa(name)))
         return false;
-    *kernels = isa->conv;
     return (r->workspace = borrow_array(loans, workspace, "the workspace", WRITE, 'f', &r->size)) &&
            require((uintptr_t)r->workspace % 64 == 0, "the workspace must start on a cache line");
 }
@@ -64,16 +60,25 @@ static bool get_matrices(struct loans *loans, PyObject *in, PyObject *out, enum 
                          struct pass *pass)
 {
     return borrow_matrix(loans, in, "the input", READ, &pass->in) &&
-           borrow_matrix(loans, out, "the output", access, &pass->out) &&
-           require(pass->in.rows > 0 && pass->out.rows > 0 && is_size(pass->in.cols) &&
+           borrow_matrix(loans, out, "the output", access, &pass->out);
+}
+
+static bool check_sizes(const struct pass *pass)
+{
+    return require(pass->in.rows > 0 && pass->out.rows > 0 && is_size(pass->in.cols) &&
                        is_size(pass->out.cols) && is_size(pass->images) && is_size(pass->filters_in) &&
                        is_size(pass->filters_out) && is_size(pass->points) &&
                        is_size((ptrdiff_t)pass->points * pass->filters_in),
                    "a size is zero or too large");
 }
 
-static bool get_epilogue(struct loans *loans, PyObject *tuple, PyObject *residual, int panel_width,
-                         struct pass *pass)
+/* The rows that a point of a panel takes, or -1 if it is too deep to be rounded. */
+static ptrdiff_t packed_rows(ptrdiff_t depth, bool fixed)
+{
+    return !fixed ? depth : depth <= MAX_FIXED_DEPTH ? fixed_panel_rows(depth) : -1;
+}
+
+static bool get_epilogue(struct loans *loans, PyObject *tuple, int panel_width, struct pass *pass)
 {
     struct epilogue *e = &pass->epilogue;
     PyObject *vectors[3];
@@ -91,11 +96,15 @@ static bool get_epilogue(struct loans *loans, PyObject *tuple, PyObject *residua
               fits_packed(length, panel_width, 1, 1, pass->filters_out)))
             return false;
     }
-    return require(!e->scale == !e->offset, "scale and offset come together") &&
-           (residual == Py_None ||
-            (borrow_matrix(loans, residual, "the residual", READ, &e->residual) &&
-             require(e->residual.rows == pass->out.rows && e->residual.cols == pass->out.cols,
-                     "the residual differs in shape from the output")));
+    return require(!e->scale == !e->offset, "scale and offset come together");
+}
+
+static bool get_residual(struct loans *loans, PyObject *object, struct pass *pass)
+{
+    struct matrix *residual = &pass->epilogue.residual;
+    return object == Py_None || (borrow_matrix(loans, object, "the residual", READ, residual) &&
+                                 require(residual->rows == pass->out.rows && residual->cols == pass->out.cols,
+                                         "the residual differs in shape from the output"));
 }
 
 static bool get_direct(struct loans *loans, PyObject *tuple, const struct pass *pass, struct direct *form)
@@ -115,6 +124,9 @@ static bool get_direct(struct loans *loans, PyObject *tuple, const struct pass *
     for (const struct run *run = form->runs; run < form->runs + run_fields / 4; run++)
         sound &= is_size(run->length) && run->column >= 0 && run->column <= pass->in.cols - run->length &&
                  run->weight_row >= 0 && run->weight_row <= pass->points * pass->filters_in - run->length;
+    for (const struct run *run = form->runs; pass->fixed && run < form->runs + run_fields / 4; run++)
+        sound &= run->length % pass->filters_in == 0 && run->weight_row % pass->filters_in == 0 &&
+                 run->shift >= 0 && run->shift * pass->images <= pass->in.rows - pass->out.rows;
     return require(sound, "a run lies outside the input or the weights");
 }
 
@@ -175,47 +187,69 @@ static bool get_winograd(struct loans *loans, const struct conv_kernels *kernels
                    "the transforms disagree on the number of points");
 }
 
-/* Run a checked pass in the form that `tuple` describes: `apply` if it has weights, else `gradient`. */
-static PyObject *run_pass(struct loans *loans, const struct conv_kernels *kernels, const struct pass *pass,
-                          PyObject *tuple, const struct resources *resources)
+static bool get_form(struct loans *loans, const struct isa *isa, PyObject *tuple, struct call *call)
 {
     PyObject *name = PyTuple_GetItem(tuple, 0);
     if (!name || !require(PyUnicode_Check(name), "a form starts with its name"))
-        return NULL;
-    bool is_direct = PyUnicode_CompareWithASCIIString(name, "direct") == 0;
-    struct direct direct;
-    struct winograd winograd;
-    if (!(is_direct ? get_direct(loans, tuple, pass, &direct)
-                    : get_winograd(loans, kernels, tuple, pass, &winograd)))
-        return NULL;
+        return false;
+    call->is_direct = PyUnicode_CompareWithASCIIString(name, "direct") == 0;
+    return call->is_direct ? get_direct(loans, tuple, &call->pass, &call->direct)
+                           : get_winograd(loans, isa->conv, tuple, &call->pass, &call->winograd);
+}
 
+bool get_apply(struct loans *loans, const struct isa *isa, PyObject *form, PyObject *sizes, PyObject *weights,
+               PyObject *epilogue, struct call *call)
+{
+    struct pass *pass = &call->pass;
+    ptrdiff_t length;
+    int fixed = 0, width = isa->conv->panel_width;
+    if (!require(PyTuple_Check(form) && PyTuple_Check(sizes) && PyTuple_Check(epilogue),
+                 "tuples were expected") ||
+        !PyArg_ParseTuple(sizes, "iii|p", &pass->filters_in, &pass->filters_out, &pass->points, &fixed))
+        return false;
+    pass->fixed = fixed ? isa->fixed : NULL;
+    return check_sizes(pass) &&
+           (pass->weights = borrow_array(loans, weights, "the weights", READ, 'f', &length)) &&
+           fits_packed(length, width, pass->points, packed_rows(pass->filters_in, fixed),
+                       pass->filters_out) &&
+           get_epilogue(loans, epilogue, width, pass) && get_form(loans, isa, form, call);
+}
+
+ptrdiff_t run_call(const struct isa *isa, const struct call *call, const struct resources *resources)
+{
+    const struct conv_kernels *k = isa->conv;
+    const struct pass *pass = &call->pass;
+    if (!call->is_direct)
+        return (pass->weights ? k->winograd_apply : k->winograd_gradient)(pass, &call->winograd, resources);
+    return (pass->fixed     ? k->direct_fixed
+            : pass->weights ? k->direct_apply
+                            : k->direct_gradient)(pass, &call->direct, resources);
+}
+
+static PyObject *run_without_gil(const struct isa *isa, const struct call *call,
+                                 const struct resources *resources)
+{
     PyThreadState *python = PyEval_SaveThread();
-    ptrdiff_t wanted =
-        is_direct
-            ? (pass->weights ? kernels->direct_apply : kernels->direct_gradient)(pass, &direct, resources)
-            : (pass->weights ? kernels->winograd_apply : kernels->winograd_gradient)(pass, &winograd,
-                                                                                     resources);
+    ptrdiff_t wanted = run_call(isa, call, resources);
     PyEval_RestoreThread(python);
     return PyLong_FromSsize_t(wanted);
 }
 
 static PyObject *apply(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
-    PyObject *budget, *form, *weights, *epilogue, *in, *residual, *out, *result = NULL;
-    struct pass pass = {0};
-    if (!PyArg_ParseTuple(arguments, "O!O!(iii)OO!OOOn", &PyTuple_Type, &budget, &PyTuple_Type, &form,
-                          &pass.filters_in, &pass.filters_out, &pass.points, &weights, &PyTuple_Type,
-                          &epilogue, &in, &residual, &out, &pass.images))
+    PyObject *budget, *form, *sizes, *weights, *epilogue, *in, *residual, *out, *result = NULL;
+    struct call call = {0};
+    if (!PyArg_ParseTuple(arguments, "O!OOOOOOOn", &PyTuple_Type, &budget, &form, &sizes, &weights, &epilogue,
+                          &in, &residual, &out, &call.pass.images))
         return NULL;
+
     struct loans loans = {.count = 0};
-    const struct conv_kernels *kernels;
+    const struct isa *isa;
     struct resources resources;
-    ptrdiff_t length;
-    if (get_resources(&loans, budget, &kernels, &resources) && get_matrices(&loans, in, out, WRITE, &pass) &&
-        (pass.weights = borrow_array(&loans, weights, "the weights", READ, 'f', &length)) &&
-        fits_packed(length, kernels->panel_width, pass.points, pass.filters_in, pass.filters_out) &&
-        get_epilogue(&loans, epilogue, residual, kernels->panel_width, &pass))
-        result = run_pass(&loans, kernels, &pass, form, &resources);
+    if (get_resources(&loans, budget, &isa, &resources) && get_matrices(&loans, in, out, WRITE, &call.pass) &&
+        get_apply(&loans, isa, form, sizes, weights, epilogue, &call) &&
+        get_residual(&loans, residual, &call.pass))
+        result = run_without_gil(isa, &call, &resources);
     give_back(&loans);
     return result;
 }
@@ -223,22 +257,25 @@ static PyObject *apply(PyObject *Py_UNUSED(module), PyObject *arguments)
 static PyObject *gradient(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *budget, *form, *mix, *in, *out, *deriv, *result = NULL;
-    struct pass pass = {0};
+    struct call call = {0};
+    struct pass *pass = &call.pass;
     int add;
     if (!PyArg_ParseTuple(arguments, "O!O!OOOnfOp", &PyTuple_Type, &budget, &PyTuple_Type, &form, &mix, &in,
-                          &out, &pass.images, &pass.alpha, &deriv, &add))
+                          &out, &pass->images, &pass->alpha, &deriv, &add))
         return NULL;
+
     struct loans loans = {.count = 0};
-    const struct conv_kernels *kernels;
+    const struct isa *isa;
     struct resources resources;
-    if (get_resources(&loans, budget, &kernels, &resources) &&
-        get_params(&loans, deriv, mix, WRITE, &pass.deriv.mix.rows, &pass.deriv)) {
-        pass.filters_in = pass.deriv.filters_in;
-        pass.filters_out = pass.deriv.matrix.rows;
-        pass.points = pass.deriv.mix.cols;
-        pass.add = add;
-        if (get_matrices(&loans, in, out, READ, &pass))
-            result = run_pass(&loans, kernels, &pass, form, &resources);
+    if (get_resources(&loans, budget, &isa, &resources) &&
+        get_params(&loans, deriv, mix, WRITE, &pass->deriv.mix.rows, &pass->deriv)) {
+        pass->filters_in = pass->deriv.filters_in;
+        pass->filters_out = pass->deriv.matrix.rows;
+        pass->points = pass->deriv.mix.cols;
+        pass->add = add;
+        if (get_matrices(&loans, in, out, READ, pass) && check_sizes(pass) &&
+            get_form(&loans, isa, form, &call))
+            result = run_without_gil(isa, &call, &resources);
     }
     give_back(&loans);
     return result;
@@ -247,23 +284,26 @@ static PyObject *gradient(PyObject *Py_UNUSED(module), PyObject *arguments)
 static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *budget, *matrix, *mix, *target, *result = NULL;
-    int transposed;
-    if (!PyArg_ParseTuple(arguments, "O!OOpO", &PyTuple_Type, &budget, &matrix, &mix, &transposed, &target))
+    int transposed, fixed = 0;
+    if (!PyArg_ParseTuple(arguments, "O!OOpO|p", &PyTuple_Type, &budget, &matrix, &mix, &transposed, &target,
+                          &fixed))
         return NULL;
+
     struct loans loans = {.count = 0};
-    const struct conv_kernels *kernels;
+    const struct isa *isa;
     struct resources resources;
     struct params params;
     float *packed;
     ptrdiff_t length;
-    if (get_resources(&loans, budget, &kernels, &resources) &&
+    if (get_resources(&loans, budget, &isa, &resources) &&
         get_params(&loans, matrix, mix, READ, &params.mix.cols, &params) &&
         (packed = borrow_array(&loans, target, "the packed weights", WRITE, 'f', &length)) &&
-        fits_packed(length, kernels->panel_width, params.mix.rows,
-                    transposed ? params.matrix.rows : params.filters_in,
+        fits_packed(length, isa->conv->panel_width, params.mix.rows,
+                    packed_rows(transposed ? params.matrix.rows : params.filters_in, fixed),
                     transposed ? params.filters_in : params.matrix.rows)) {
         PyThreadState *python = PyEval_SaveThread();
-        ptrdiff_t wanted = kernels->pack(&params, transposed, packed, &resources);
+        ptrdiff_t wanted =
+            isa->conv->pack(&params, transposed, fixed ? isa->fixed : NULL, packed, &resources);
         PyEval_RestoreThread(python);
         result = PyLong_FromSsize_t(wanted);
     }

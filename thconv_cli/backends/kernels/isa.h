@@ -4,11 +4,14 @@
 #include <stdbool.h>
 
 #include "pool.h"
+#include "rows.h"
 
 struct isa {
     const char *name;
     bool (*runs_here)(void);
     const struct conv_kernels *conv;
+    const struct fixed_kernels *fixed;
+    row_kernel *rows;
     thc_job *lyra; /* its context is a struct lyra_push */
 };
 

@@ -77,6 +77,27 @@ static inline ptrdiff_t lyra_history_frames(const struct lyra_layer *layer)
     return (layer->taps - 1) * layer->dilation;
 }
 
+/* A team of threads shares out the rows of the last layers, if those are large enough to pay for it. */
+enum { LYRA_TEAM = 4, LYRA_SHARED_BLOCKS = 8000 /* times inputs */ };
+
+static inline int lyra_first_shared(const struct lyra_stack *stack)
+{
+    int first = stack->num_layers;
+    for (ptrdiff_t count = stack->vectors_per_frame; first > stack->num_causal; first--) {
+        const struct lyra_layer *layer = &stack->layers[first - 1];
+        count /= layer->upsampling;
+        if (layer->skip ||
+            count * layer->row_starts[layer->upsampling * layer->output_quads] < LYRA_SHARED_BLOCKS)
+            break;
+    }
+    return first;
+}
+
+static inline bool lyra_suits_a_team(const struct lyra_stack *stack)
+{
+    return lyra_first_shared(stack) < stack->num_layers;
+}
+
 /* Values from one quad to the next, among `count` vectors. A product reads one cache line of each quad
  * at a time. With an even number of lines to a quad, those would crowd into a part of the cache's sets. */
 static inline ptrdiff_t lyra_quad_stride(const struct lyra_stack *stack, ptrdiff_t count)
@@ -88,5 +109,6 @@ static inline ptrdiff_t lyra_quad_stride(const struct lyra_stack *stack, ptrdiff
 /* A thread's four buffers and its history, with room to start on a cache line. */
 static inline ptrdiff_t lyra_scratch_floats(const struct lyra_stack *stack)
 {
-    return 4 * stack->buffer_floats + stack->history_floats + LINE_BYTES / (ptrdiff_t)sizeof(float);
+    ptrdiff_t line = LINE_BYTES / sizeof(float);
+    return (4 * stack->buffer_floats + stack->history_floats + line - 1) / line * line + line;
 }

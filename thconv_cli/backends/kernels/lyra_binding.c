@@ -184,8 +184,8 @@ static int borrow_push(struct loans *loans, PyObject *arrays[], struct lyra_push
     if (!ok)
         return 0;
     ptrdiff_t threads = scratch / lyra_scratch_floats(stack);
-    if (threads > push->feats.rows)
-        threads = push->feats.rows ? push->feats.rows : 1;
+    ptrdiff_t useful = Py_MAX(push->feats.rows, push->feats.rows && lyra_suits_a_team(stack) ? LYRA_TEAM : 1);
+    threads = Py_MIN(threads, useful);
     return threads < THC_MAX_THREADS ? (int)threads : THC_MAX_THREADS;
 }
 

@@ -16,7 +16,28 @@ struct workspace {
     int16_t *shorts; /* what a wrapping product reads */
     float *history;
     float *seconds;
+    int member, team; /* threads that work on the same frames; their workspaces lie `apart` */
+    ptrdiff_t apart;
 };
+
+static struct panel share_of(const struct lyra_layer *layer, int member, int team)
+{
+    return (struct panel){layer->output_quads * (ptrdiff_t)member / team,
+                          layer->output_quads * (member + 1L) / team};
+}
+
+/* Fetch the other members' shares of `y`. Each next writes that buffer only after the next barrier. */
+static void pass_round(const struct lyra_layer *layer, const struct workspace *work, struct vectors y)
+{
+    thc_barrier(work->team);
+    for (int other = 0; other < work->team; other++) {
+        struct panel share = share_of(layer, other, work->team);
+        float *to = y.data + share.begin * y.quad_stride;
+        if (other != work->member)
+            memcpy(to, to + (other - work->member) * work->apart,
+                   (share.end - share.begin) * y.quad_stride * sizeof(float));
+    }
+}
 
 static struct vectors in_quads(const struct lyra_stack *stack, float *data, ptrdiff_t count)
 {
@@ -96,10 +117,10 @@ static void add_skip(const struct lyra_layer *layer, const float *input, ptrdiff
 }
 
 static void run_layer(const struct lyra_layer *layer, const struct workspace *work, float *history,
-                      struct vectors x, ptrdiff_t count, struct vectors y)
+                      struct vectors x, ptrdiff_t count, struct vectors y, struct panel share)
 {
     ptrdiff_t floats = layer->input_quads * x.quad_stride;
-    struct product product = {*layer, x.data, x.quad_stride, y};
+    struct product product = {*layer, x.data, x.quad_stride, y, share};
     if (layer->taps > 1) {
         gather_taps(layer, x, count, history, work->taps);
         product.x = work->taps;
@@ -134,7 +155,11 @@ static void run_together(const struct lyra_push *push, struct workspace work, pt
                                ? from_vector(result, first * stack->vectors_per_frame)
                                : in_quads(stack, work.output, count * layer->upsampling);
         double began = work.seconds ? now() : 0;
-        run_layer(layer, &work, work.history, x, count, y);
+        bool is_shared = work.team > 1 && index >= lyra_first_shared(stack);
+        run_layer(layer, &work, work.history, x, count, y,
+                  is_shared ? share_of(layer, work.member, work.team) : share_of(layer, 0, 1));
+        if (is_shared && index < stack->num_layers - 1)
+            pass_round(layer, &work, y);
         if (work.seconds)
             work.seconds[index] += (float)(now() - began);
 
@@ -148,18 +173,23 @@ static void run_together(const struct lyra_push *push, struct workspace work, pt
 static void run_frames(const struct lyra_push *push, struct workspace work, ptrdiff_t begin, ptrdiff_t end,
                        int num_layers)
 {
-    for (ptrdiff_t first = begin; first < end; first += LYRA_FRAMES_AT_ONCE)
+    for (ptrdiff_t first = begin; first < end; first += LYRA_FRAMES_AT_ONCE) {
         run_together(push, work, first, MIN(end - first, LYRA_FRAMES_AT_ONCE), num_layers);
+        if (first + LYRA_FRAMES_AT_ONCE < end)
+            thc_barrier(work.team); /* all have fetched their shares */
+    }
 }
 
 /* Threads share out the frames. Each first rebuilds the history at its own start from the frames just
- * before, through the causal layers alone, so it sums the very numbers that a single thread would. */
+ * before, through the causal layers alone, so it sums the very numbers that a single thread would.
+ * With too few frames for that, they work as a team and share out the rows of the largest layers. */
 void WITH_ISA(thc_lyra)(void *context, int thread, int threads)
 {
     const struct lyra_push *push = context;
     const struct lyra_stack *stack = push->stack;
-    float *scratch = push->scratch + thread * lyra_scratch_floats(stack);
-    scratch += -(uintptr_t)scratch % LINE_BYTES / sizeof(float);
+    bool as_team = push->feats.rows < threads;
+    float *scratch = push->scratch + -(uintptr_t)push->scratch % LINE_BYTES / sizeof(float);
+    scratch += thread * lyra_scratch_floats(stack);
     struct workspace work = {
         .input = scratch,
         .output = scratch + stack->buffer_floats,
@@ -167,8 +197,13 @@ void WITH_ISA(thc_lyra)(void *context, int thread, int threads)
         .shorts = (int16_t *)(scratch + 3 * stack->buffer_floats),
         .history = scratch + 4 * stack->buffer_floats,
         .seconds = thread == 0 ? push->seconds : NULL,
+        .member = thread,
+        .team = as_team ? threads : 1,
+        .apart = lyra_scratch_floats(stack),
     };
     ptrdiff_t begin = push->feats.rows * thread / threads, end = push->feats.rows * (thread + 1) / threads;
+    if (as_team)
+        begin = 0, end = push->feats.rows;
     size_t history_bytes = stack->history_floats * sizeof(float);
 
     memcpy(work.history, push->history, history_bytes);

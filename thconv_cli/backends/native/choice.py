@@ -19,6 +19,7 @@ _MAX_ORDER = 42
 # Costs in vector multiply-adds. On 25 varied layers, on AVX2, they mostly pick a form within 5% of the best.
 _PER_VECTOR_MOVED = 2  # by a transform
 _PER_TILE = 600
+_PER_ROUNDED_VECTOR, _PER_ROUNDED_ROW = 2, 15
 _PER_GATHERED_PIXEL = 10
 _PER_WEIGHT_VECTOR: dict[Pass, float] = {"forward": 5, "backward-data": 5, "backward-params": 16}
 
@@ -32,12 +33,26 @@ class Request:
     lanes: int  # floats in a vector
     max_memory_mb: float
     max_weight_growth: float = inf
+    fixed16: bool = False
 
     @property
     def filters(self) -> tuple[int, int]:
         """How many the pass reads and writes."""
         pair = self.computation.num_filters_in, self.computation.num_filters_out
         return pair[::-1] if self.which == "backward-data" else pair
+
+    @property
+    def product_cost(self) -> float:
+        """Of multiplying a row at one tap or point, with its rounding."""
+        plain = self.filters[0] * self.vectors[1]
+        return (
+            plain / 2 + _PER_ROUNDED_VECTOR * sum(self.vectors) + _PER_ROUNDED_ROW if self.fixed16 else plain
+        )
+
+    @property
+    def weights_cost(self) -> float:
+        """Of fetching the weights of one tap or point."""
+        return _PER_WEIGHT_VECTOR[self.which] * self.filters[0] * self.vectors[1] / (1 + self.fixed16)
 
     @property
     def vectors(self) -> tuple[int, int]:
@@ -91,9 +106,8 @@ def _direct_cost(request: Request) -> float:
     reads = sum(height >= 0 for step in computation.steps for height in step.height_map)
     taps = sum(map(computation.num_taps, computation.steps))
     rows = (computation.input_shape if request.which == "backward-data" else computation.output_shape)[0]
-    tap_vectors = request.filters[0] * request.vectors[1]
-    per_read = tap_vectors + (_PER_GATHERED_PIXEL if request.which == "backward-params" else 0)
-    return rows * reads * per_read + _PER_WEIGHT_VECTOR[request.which] * taps * tap_vectors
+    per_read = request.product_cost + (_PER_GATHERED_PIXEL if request.which == "backward-params" else 0)
+    return rows * reads * per_read + taps * request.weights_cost
 
 
 def _winograd_cost(request: Request, stencil: Stencil, time: AxisAlgorithm, height: AxisAlgorithm) -> float:
@@ -108,9 +122,8 @@ def _winograd_cost(request: Request, stencil: Stencil, time: AxisAlgorithm, heig
     moved_in = height.window * (time.window + 2 * time.points) + points
     moved_out = height.tile * (2 * time.tile + 2 * time.points) + 2 * points
     moved = moved_in * request.vectors[0] + moved_out * request.vectors[1]
-    weight_vectors = points * request.filters[0] * request.vectors[1]
-    per_tile = weight_vectors + _PER_VECTOR_MOVED * moved + _PER_TILE
-    return tiles * per_tile + _PER_WEIGHT_VECTOR[request.which] * weight_vectors
+    per_tile = points * request.product_cost + _PER_VECTOR_MOVED * moved + _PER_TILE
+    return tiles * per_tile + points * request.weights_cost
 
 
 def _least_workspace_mb(request: Request, time: AxisAlgorithm, height: AxisAlgorithm) -> float:

@@ -6,10 +6,11 @@ import numpy as np
 
 from ...plan.computation import ConvolutionComputation
 from .. import _kernels
-from ..base import Epilogue, Kernel, KernelOptions, Pass
+from ..base import Array, Epilogue, Kernel, KernelOptions, Pass
 from .choice import Request, choose_form, name_of_form
 from .memory import aligned_empty, run_with_workspace
 from .tables import Form
+from .traced import Traced
 
 _NO_EPILOGUE = (None, False, None, None, 1.0)
 
@@ -18,7 +19,7 @@ class _Packed(NamedTuple):
     """A pass that is ready to run."""
 
     form: Form
-    sizes: tuple[int, int, int]  # filters read, filters written, points
+    sizes: tuple[int, int, int, bool]  # filters read, filters written, points, and whether in fixed16
     weights: np.ndarray
 
 
@@ -45,14 +46,13 @@ class NativeKernel(Kernel):
         self._epilogue = self._pad_epilogue(epilogue)
 
     def forward(
-        self,
-        x: np.ndarray,
-        num_images: int,
-        *,
-        residual: np.ndarray | None = None,
-        add_to: np.ndarray | None = None,
-    ) -> np.ndarray:
+        self, x: Array, num_images: int, *, residual: Array | None = None, add_to: Array | None = None
+    ) -> Array:
         shape = len(x) - self._span * num_images, self._computation.output_dim
+        if isinstance(x, Traced) or isinstance(residual, Traced):
+            form, sizes, weights = self._packed.get("forward") or self._pack("forward")
+            arguments = form.tables, sizes, weights, self._epilogue, num_images * form.dilation
+            return Traced.product(arguments, x, residual, shape)
         y = _new_matrix(*shape) if add_to is None else add_to
         epilogue = self._epilogue
         if add_to is not None:
@@ -84,25 +84,41 @@ class NativeKernel(Kernel):
         return dw
 
     def method(self, which: Pass) -> str:
-        return name_of_form(self._request(which), self._algorithm)
+        request = self._request(which)
+        return name_of_form(request, self._algorithm) + " fixed16" * request.fixed16
 
     def _choose(self, which: Pass) -> Form:
         return choose_form(self._request(which), self._algorithm)
 
     def _request(self, which: Pass) -> Request:
         computation, lanes = self._computation, self._panel_width // 2
-        return Request(computation, which, lanes, computation.max_memory_mb, self._options.max_weight_growth)
+        fixed16 = self._options.fixed16 and which == "forward"
+        return Request(
+            computation, which, lanes, computation.max_memory_mb, self._options.max_weight_growth, fixed16
+        )
 
     def _pack(self, which: Pass) -> _Packed:
         """Under no lock, which a forked child could inherit. Two threads at worst both pack."""
         if (params := self._params) is None:
             return self._packed[which]
-        form, transposed = self._choose(which), which == "backward-data"
-        filters = self._computation.num_filters_in, self._computation.num_filters_out
-        read, written = filters[::-1] if transposed else filters
-        weights = aligned_empty(form.points * read * self._whole_panels(written))
-        run_with_workspace(_kernels.pack, self._budget, params, form.mix, transposed, weights)
-        self._packed[which] = _Packed(form, (read, written, form.points), weights)
+        shared, key = (
+            self._options.shared,
+            (self._budget[0], which, self.method(which), self._computation.steps),
+        )
+        if not (packed := shared.get(key) if shared else None):
+            form, transposed, fixed16 = (
+                self._choose(which),
+                which == "backward-data",
+                self._request(which).fixed16,
+            )
+            read, written = self._request(which).filters
+            rows = (read + 1) // 2 + 1 if fixed16 else read  # as in kernels/fixed.h
+            weights = aligned_empty(form.points * rows * self._whole_panels(written))
+            run_with_workspace(_kernels.pack, self._budget, params, form.mix, transposed, weights, fixed16)
+            packed = _Packed(form, (read, written, form.points, fixed16), weights)
+        if shared is not None:
+            shared[key] = packed
+        self._packed[which] = packed
         if self._options.forward_only:
             self._params = None
         return self._packed[which]

@@ -19,6 +19,7 @@ def aligned_empty(size: int) -> np.ndarray:
 class _Workspace(threading.local):
     def __init__(self) -> None:
         self.floats = aligned_empty(_LINE)
+        self.between = aligned_empty(_LINE)  # what a replay passes from one instruction to the next
 
 
 workspace = _Workspace()

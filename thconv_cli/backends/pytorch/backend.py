@@ -31,10 +31,9 @@ class TorchBackend(TorchArrayOps, Backend):
         self._thread_inside: int | None = None  # so that a network's layers need not each check the settings
         self._on_gpu = self.device.type == "cuda"
         self.batching = Batching(_GPU_BATCH_VALUES if self._on_gpu else _CPU_BATCH_VALUES)
+        details = self._details
         if self._on_gpu:
             details = f"{torch.cuda.get_device_name(self.device)}, {'TF32' if allow_tf32 else 'float32'}"
-        else:
-            details = f"{num_threads} thread{'s' if num_threads > 1 else ''}"
         self.description = f"torch ({self.device}, {details})"
 
     def _kernel(

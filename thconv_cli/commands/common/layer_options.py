@@ -74,7 +74,13 @@ def load_rows(rxfilename: str, row_order: str, edges: str, frame_subsampling_fac
         return GridRows(found)
 
 
-def load_layer(rows: GridRows, params_in: str, options: ComputeOptions, bias_in: str | None = None) -> Layer:
+def load_layer(
+    rows: GridRows,
+    params_in: str,
+    options: ComputeOptions,
+    bias_in: str | None = None,
+    precision: str = "float",
+) -> Layer:
     computation = rows.computation
     # One filter typed as `[ 1 2 1 ]` looks like a vector, and `copy` and `sum` write it as one.
     params = np.atleast_2d(load_array(params_in, "matrix or vector"))
@@ -85,7 +91,7 @@ def load_layer(rows: GridRows, params_in: str, options: ComputeOptions, bias_in:
             f"the bias in {parse_input(bias_in).shown} has {len(bias)} entries, "
             f"but must have {computation.num_filters_out}, one for each output filter"
         )
-    backend = get_backend(**options)
+    backend = get_backend(**options, precision=precision)
     log.info(f"Backend: {backend.description}")
     return Layer(rows, params, backend, bias)
 

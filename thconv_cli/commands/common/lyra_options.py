@@ -26,7 +26,10 @@ class _ExponentBits(click.ParamType):
 
 
 precision_option = click.option(
-    "--precision", type=click.Choice(PRECISIONS), default="float", help="Lyra's number format."
+    "--precision",
+    type=click.Choice(PRECISIONS),
+    default="float",
+    help="The number format; bfloat16 is for Lyra alone.",
 )
 exponent_bits_option = click.option(
     "--exponent-bits",

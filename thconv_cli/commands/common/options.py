@@ -23,7 +23,7 @@ from typing import Any, TypeAlias, TypedDict
 
 import click
 
-from ...backends import ALGORITHMS, BACKENDS, GPU_CHOICES
+from ...backends import ALGORITHMS, BACKENDS, GPU_CHOICES, PRECISIONS
 from ...formats.claims import declare_input, declare_output
 from ...formats.limits import MAX_THREADS
 from ...formats.names import parse_input, parse_output
@@ -190,6 +190,13 @@ _COMMON_OPTIONS = (
 
 binary_option = flag("--binary", default=True, help="Write single files in binary, not text.")
 strict_option = flag("--strict", help="Stop at an utterance that would be skipped, or a non-finite result.")
+
+precision_option = click.option(
+    "--precision",
+    type=click.Choice(PRECISIONS),
+    default="float",
+    help="fixed16 multiplies 16-bit integers: faster, and less exact.",
+)
 
 
 class ComputeOptions(TypedDict):

@@ -14,7 +14,6 @@ from math import ceil
 import numpy as np
 
 from ...backends.base import Array
-from ...backends.repeated import Repeated
 from ..graph.nodes import OUTPUT
 from ..ops.times import FAR, FOREVER, round_up
 from .program import Program
@@ -22,6 +21,7 @@ from .run import Place, Run
 
 _MOST_POSITIONS = 512  # past this, all are forgotten
 _MOST_IMAGES = 64
+_MOST_REPLAYED_FRAMES = 48  # in a longer step, Python's share is too small to matter
 
 
 @dataclass(eq=False)
@@ -31,7 +31,7 @@ class _Position:
     first_frame: int
     now: int  # the first frame that it has not had
     place: Place | None = None  # None at the start
-    steps: dict[tuple[Program, int], Repeated] = field(default_factory=dict)
+    steps: dict[tuple[Program, int], Callable[..., Sequence[Array]]] = field(default_factory=dict)
     after: dict[int, "_Position"] = field(default_factory=dict)  # so many more frames
 
 
@@ -151,9 +151,9 @@ class Stepper:
                 self._part(track.company)
             state = self._backend.concat([track.state for track in group], 0)
         if (step := position.steps.get((program, count))) is None:
-            step = position.steps[program, count] = self._backend.repeated(
-                partial(self._run, program, position)
-            )
+            step = partial(self._run, program, position)
+            if count <= _MOST_REPLAYED_FRAMES:
+                step = position.steps[program, count] = self._backend.repeated(step)
         frames = np.stack([track.take(count) for track in group], 1)
         rows, state = step(state, self._backend.upload(frames))
         for track in group:

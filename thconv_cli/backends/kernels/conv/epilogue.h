@@ -4,27 +4,6 @@
 #include "../conv.h"
 #include "../vec.h"
 
-/* The last vector of a pixel may hold fewer than LANES filters. */
-INLINE vf32 load_some(const float *from, ptrdiff_t count)
-{
-    float lanes[LANES] = {0};
-    if (count >= LANES)
-        return load(from);
-    memcpy(lanes, from, count * sizeof(float));
-    return load(lanes);
-}
-
-INLINE void store_some(float *to, vf32 v, ptrdiff_t count)
-{
-    float lanes[LANES];
-    if (count >= LANES) {
-        store(to, v);
-        return;
-    }
-    store(lanes, v);
-    memcpy(to, lanes, count * sizeof(float));
-}
-
 /* Fetch what `finish` will touch there: tiles lie too far apart for the CPU to foresee it. */
 INLINE void prefetch_output(const struct pass *pass, ptrdiff_t row, ptrdiff_t column)
 {

@@ -1,7 +1,7 @@
 /* The one micro-kernel: a few rows times one panel of output filters, summed in registers. */
 #pragma once
 
-#include <stddef.h>
+#include <stdbool.h>
 
 #include "../vec.h"
 

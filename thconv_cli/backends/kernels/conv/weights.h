@@ -71,12 +71,13 @@ static void mix_rows(struct sparse mix, const float *from, ptrdiff_t from_stride
 struct packing {
     const struct params *params;
     bool transposed;
+    const struct fixed_kernels *fixed;
     float *packed;
     ptrdiff_t depth, width; /* the filters that a panel runs along, and those that are cut into panels */
     struct schedule schedule;
 };
 
-static void pack_panel(const struct packing *p, ptrdiff_t panel, float *stage)
+static void pack_panel(const struct packing *p, ptrdiff_t panel, float *stage, float *packed)
 {
     struct matrix params = p->params->matrix;
     struct sparse mix = p->params->mix;
@@ -95,8 +96,7 @@ static void pack_panel(const struct packing *p, ptrdiff_t panel, float *stage)
                 transpose((struct matrix){from + first * params.stride + k, width, depth, params.stride}, to,
                           PANEL, 1, false);
         }
-        float *to = p->packed + (panel * mix.rows * p->depth + k) * PANEL;
-        mix_rows(mix, stage, STAGE, to, p->depth * PANEL, depth);
+        mix_rows(mix, stage, STAGE, packed + k * PANEL, p->depth * PANEL, depth);
     }
 }
 
@@ -104,21 +104,28 @@ static void pack_job(void *context, int thread, int threads)
 {
     struct packing *p = context;
     struct range panels = share(p->schedule.panels, thread, threads);
-    for (ptrdiff_t panel = panels.begin; panel < panels.end; panel++)
-        pack_panel(p, panel, scratch_of(&p->schedule, thread));
+    ptrdiff_t points = p->params->mix.rows, point_floats = p->depth * PANEL;
+    float *stage = scratch_of(&p->schedule, thread), *unrounded = stage + p->params->mix.cols * STAGE;
+    for (ptrdiff_t panel = panels.begin; panel < panels.end; panel++) {
+        pack_panel(p, panel, stage, p->fixed ? unrounded : p->packed + panel * points * point_floats);
+        for (ptrdiff_t point = 0; p->fixed && point < points; point++)
+            p->fixed->round_panel(unrounded + point * point_floats, p->depth,
+                                  p->packed + (panel * points + point) * fixed_panel_rows(p->depth) * PANEL);
+    }
 }
 
-static ptrdiff_t pack(const struct params *params, bool transposed, float *packed,
-                      const struct resources *resources)
+static ptrdiff_t pack(const struct params *params, bool transposed, const struct fixed_kernels *fixed,
+                      float *packed, const struct resources *resources)
 {
-    struct packing p = {.params = params, .transposed = transposed, .packed = packed};
+    struct packing p = {.params = params, .transposed = transposed, .fixed = fixed, .packed = packed};
     p.depth = transposed ? params->matrix.rows : params->filters_in;
     p.width = transposed ? params->filters_in : params->matrix.rows;
     struct demand demand = {
         .units = 1,
         .panels = CEIL_DIV(p.width, PANEL),
         .multiply_adds = 16.0 * params->mix.rows * p.depth * p.width, /* a stored weight costs about that */
-        .fixed_floats = (ptrdiff_t)params->mix.cols * STAGE,
+        .fixed_floats =
+            (ptrdiff_t)params->mix.cols * STAGE + (fixed ? params->mix.rows * p.depth * PANEL : 0),
     };
     ptrdiff_t wanted = make_schedule(&p.schedule, demand, resources);
     if (!wanted)

@@ -66,7 +66,8 @@ struct winograd_call {
 static void multiply_points(const struct pass *pass, struct at_points inputs, ptrdiff_t tiles,
                             struct range panels, struct at_points products)
 {
-    ptrdiff_t depth = pass->filters_in, point_floats = depth * PANEL, steps = CEIL_DIV(tiles, ROWS) * depth;
+    ptrdiff_t depth = pass->filters_in, rows = pass->fixed ? fixed_panel_rows(depth) : depth;
+    ptrdiff_t point_floats = rows * PANEL, steps = CEIL_DIV(tiles, ROWS) * rows;
     struct lookahead ahead = look_ahead(pass->weights, point_floats, steps);
     for (ptrdiff_t point = 0; point < pass->points; point++)
         for (ptrdiff_t panel = panels.begin; panel < panels.end; panel++) {
@@ -84,7 +85,10 @@ static void multiply_points(const struct pass *pass, struct at_points inputs, pt
             ptrdiff_t next = panel + 1 < panels.end ? (panel + 1) * pass->points + point
                                                     : panels.begin * pass->points + point + 1;
             ahead.address = (uintptr_t)(pass->weights + next * point_floats);
-            multiply_panel(product, pass->filters_out - panel * PANEL, &ahead);
+            if (pass->fixed)
+                pass->fixed->multiply(&product, &ahead);
+            else
+                multiply_panel(product, pass->filters_out - panel * PANEL, &ahead);
         }
 }
 
@@ -95,9 +99,14 @@ static void apply_block(const struct pass *pass, const struct winograd *form, st
     struct at_points inputs = lay_out_points(s->rest, tiles, odd_pitch(pass->filters_in));
     struct at_points products = lay_out_points(s->rest + pass->points * inputs.point_stride, tiles, STRIP);
 
-    for (ptrdiff_t i = 0; i < tiles; i++)
-        to_points(&s->in, tile_at(pass, form, piece.units.begin + i), s->zeros, s->half,
-                  inputs.data + i * inputs.tile_stride, inputs.point_stride);
+    for (ptrdiff_t i = 0; i < tiles; i++) {
+        struct matrix rows = {inputs.data + i * inputs.tile_stride, pass->points, pass->filters_in,
+                              inputs.point_stride};
+        to_points(&s->in, tile_at(pass, form, piece.units.begin + i), s->zeros, s->half, rows.data,
+                  rows.stride);
+        if (pass->fixed)
+            pass->fixed->round_rows(rows, rows.data, rows.stride, inputs.tile_stride - 1);
+    }
 
     for (ptrdiff_t panel = piece.panels.begin; panel < piece.panels.end; panel += STRIP / PANEL) {
         struct range panels = {panel, MIN(panel + STRIP / PANEL, piece.panels.end)};

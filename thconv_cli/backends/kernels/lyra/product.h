@@ -20,16 +20,17 @@ struct vectors {
     ptrdiff_t quad_stride, vector_stride;
 };
 
+/* The block rows that make output quads `begin` up to `end`, in every phase of the upsampling. */
+struct panel {
+    ptrdiff_t begin, end;
+};
+
 struct product {
     struct lyra_layer layer; /* a copy, so that the compiler knows that no store changes it */
     const void *x;           /* [quad][input][4]: int16 if the arithmetic wraps, or else float */
     ptrdiff_t x_stride;
     struct vectors y;
-};
-
-/* The block rows that make output quads `begin` up to `end`, in every phase of the upsampling. */
-struct panel {
-    ptrdiff_t begin, end;
+    struct panel share; /* of this thread */
 };
 
 struct tile {
@@ -191,8 +192,8 @@ INLINE void multiply_in(const struct product *p, ptrdiff_t count, enum lyra_arit
 {
     ptrdiff_t quads = p->layer.output_quads, blocks = p->layer.row_starts[p->layer.upsampling * quads];
     ptrdiff_t height = CEIL_DIV(quads, blocks / PANEL_BLOCKS + 1);
-    for (ptrdiff_t q = 0; q < quads; q += height) {
-        struct panel panel = {q, MIN(q + height, quads)};
+    for (ptrdiff_t q = p->share.begin; q < p->share.end; q += height) {
+        struct panel panel = {q, MIN(q + height, p->share.end)};
         ptrdiff_t done = sweep(p, panel, 0, count, 16, arithmetic);
         done = sweep(p, panel, done, count, 8, arithmetic);
         done = sweep(p, panel, done, count, 4, arithmetic);

@@ -4,28 +4,17 @@
 #include "../lyra.h"
 #include "../vec.h"
 
-#if defined(__x86_64__)
-#include <immintrin.h>
-#elif defined(__aarch64__)
-#include <arm_neon.h>
-#endif
-
 enum { QUADS = LANES / QUAD };
 
 typedef float quad __attribute__((vector_size(4 * QUAD)));
-typedef uint32_t vu32 __attribute__((vector_size(4 * LANES))); /* sums that wrap */
-typedef int64_t vi64 __attribute__((vector_size(4 * LANES)));
 
 /* IN_EACH_QUAD: the lane numbers a, b, c, d for the first quad, moved on to each of the others. */
 #if LANES == 16
-#define X86(intrinsic) _mm512_##intrinsic
 #define IN_EACH_QUAD(a, b, c, d) \
     a, b, c, d, a + 4, b + 4, c + 4, d + 4, a + 8, b + 8, c + 8, d + 8, a + 12, b + 12, c + 12, d + 12
 #elif LANES == 8
-#define X86(intrinsic) _mm256_##intrinsic
 #define IN_EACH_QUAD(a, b, c, d) a, b, c, d, a + 4, b + 4, c + 4, d + 4
 #else
-#define X86(intrinsic) _mm_##intrinsic
 #define IN_EACH_QUAD(a, b, c, d) a, b, c, d
 #endif
 
@@ -64,36 +53,6 @@ INLINE vi64 load_short_quads(const int16_t *from)
     vi64 v;
     memcpy(&v, from, sizeof v);
     return v;
-}
-
-/* Multiply the int16 values of v by those of w, and add each two neighbouring products. */
-INLINE vu32 multiply_pairs(vi64 v, vi64 w)
-{
-#if defined(__x86_64__)
-    typedef long long packed __attribute__((vector_size(4 * LANES)));
-    return (vu32)X86(madd_epi16)((packed)v, (packed)w);
-#elif defined(__aarch64__)
-    int16x8_t a = (int16x8_t)v, b = (int16x8_t)w;
-    return (vu32)vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
-#else
-    vi32 first = ((vi32)((vu32)v << 16) >> 16) * ((vi32)((vu32)w << 16) >> 16);
-    return (vu32)first + (vu32)(((vi32)v >> 16) * ((vi32)w >> 16));
-#endif
-}
-
-INLINE vf32 to_floats(vi32 v)
-{
-    return __builtin_convertvector(v, vf32);
-}
-
-INLINE vi32 to_ints(vf32 v)
-{
-    return __builtin_convertvector(v, vi32);
-}
-
-INLINE vf32 choose(vi32 condition, vf32 yes, vf32 no)
-{
-    return (vf32)((condition & (vi32)yes) | (~condition & (vi32)no));
 }
 
 INLINE vf32 clamp(vf32 v, float low, float high)
