@@ -10,8 +10,8 @@ from .conftest import ROOT
 
 # A part imports only from itself and those before it. "*" stands for a package's modules that are not named.
 ORDERS = {
-    "thconv_cli": """errors arguments formats tables plan nnet3 backends walk layer network lyra features
-        report commands *""",
+    "thconv_cli": """errors records arguments formats tables plan nnet3 backends walk layer network
+        lyra features report commands *""",
     "thconv_cli.formats": "* tables",
     "thconv_cli.network": "limits ops graph runtime *",
     "thconv_cli.commands": "common *",

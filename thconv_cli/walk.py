@@ -4,7 +4,6 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -15,6 +14,7 @@ from .arguments import as_float32, as_pairs
 from .backends.batching import Batching
 from .errors import ThconvError
 from .formats.tables import Table
+from .records import Value
 
 Entries: TypeAlias = Iterable[tuple[str, ArrayLike]] | Mapping[str, ArrayLike]
 
@@ -26,8 +26,7 @@ class Skip(Exception):
     """Raised while handling an utterance, with the reason, to pass over it."""
 
 
-@dataclass(frozen=True)
-class Work:
+class Work(Value):
     """What is done to utterances.
 
     `prepare(key, matrix)` checks one, looks up what goes with it and returns a job, or raises Skip.

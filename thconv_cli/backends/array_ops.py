@@ -18,6 +18,10 @@ class ArrayOps:
     def zeros(self, shape: tuple[int, ...]) -> Array:
         return np.zeros(shape, np.float32)
 
+    def mask(self, flags: np.ndarray) -> Array:
+        """Ones and zeros, from a small array of booleans."""
+        return flags.astype(np.float32)
+
     def contiguous(self, x: Array) -> Array:
         """`x` itself if it has no gaps."""
         return x if x.flags.c_contiguous else x.copy()

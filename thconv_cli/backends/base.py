@@ -6,13 +6,14 @@ A backend knows arithmetic but not time. Padding, edges and chunks are written o
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import inf
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from ..plan.computation import ConvolutionComputation
+from ..records import Record, Value
 from .array_ops import Array as Array
 from .array_ops import ArrayOps
 from .batching import Batching
@@ -22,8 +23,7 @@ from .repeated import Repeated
 Pass: TypeAlias = Literal["forward", "backward-data", "backward-params"]
 
 
-@dataclass(frozen=True, eq=False)
-class Epilogue:
+class Epilogue(Record):
     """What the forward pass does to each sum before it stores it, in this order:
 
         relu(sum + bias) * scale + offset + residual_scale * residual
@@ -46,8 +46,7 @@ class PackedWeights(dict[Hashable, Any]):
         return PackedWeights, ()
 
 
-@dataclass(frozen=True)
-class KernelOptions:
+class KernelOptions(Value):
     max_weight_growth: float = inf  # use no method whose weights take more than this times the parameters'
     forward_only: bool = False  # no other pass will run, so the parameters may go once they are packed
     shared: PackedWeights | None = None

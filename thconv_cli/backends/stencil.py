@@ -1,15 +1,14 @@
 """Recognises the ordinary convolution behind a computation's steps, whoever compiled them."""
 
-from dataclasses import dataclass
 from math import gcd, isqrt
 
 import numpy as np
 
 from ..plan.computation import ConvolutionComputation
+from ..records import Value
 
 
-@dataclass(frozen=True)
-class Stencil:
+class Stencil(Value):
     """Tap j of output (t, k) reads frame t * time_stride + dt_j at height k * height_stride + dh_j.
 
     Frames are counted within one of `dilation` interleaved sequences: an input row holds `time_stride`

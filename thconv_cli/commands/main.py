@@ -29,6 +29,7 @@ COMMANDS = {
     "backward": "Compute a convolution's derivatives.",
     "compute": "Run an nnet3 network, like nnet3-compute.",
     "compute-xvector": "Extract x-vectors, like nnet3-xvector-compute.",
+    "export": "Write an nnet3 network as an ONNX model.",
     "condition": "Run Lyra's conditioning stack.",
     "copy-feats": "Copy a table between ark, scp, text and HDF5.",
     "split-scp": "Cut an scp into parts of equal frame count, for parallel jobs.",

@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,16 @@ from .rows import GridRows
 
 EDGES = ("repeat", "zero", "valid")
 _TYPICAL_FRAMES = 400  # what the kernel is tuned for; it runs any length
+
+
+class Margins(NamedTuple):
+    """The times range(first, frames + beyond, step). Zeros lie past the repeats of the edge frames."""
+
+    first: int
+    beyond: int
+    step: int
+    repeated_before: int
+    repeated_after: int
 
 
 class FrameRows(GridRows):
@@ -93,13 +104,13 @@ class FrameRows(GridRows):
         dx[-1] += grid[right].sum(axis=0)
         return dx
 
-    def source_frames(self, num_frames: int) -> np.ndarray:
-        """`input_to_grid` as an index: the utterance's frame at each time of the grid, or -1 for zeros."""
-        times = self._input_times(num_frames)
-        before, *_, after = self._parts(times, num_frames)
-        frames = np.arange(times.start, times.stop, times.step).clip(0, num_frames - 1)
-        frames[before] = frames[after] = -1
-        return frames
+    @property
+    def margins(self) -> Margins:
+        """`input_to_grid` for any length: its times, as a slice of the extended utterance."""
+        span, io = self.computation.num_t_in - self.computation.num_t_out, self._io
+        offset = self._model.all_time_offsets[0]
+        beyond = offset - self._dropped[1] + (span + 1) * io.t_step_out - io.t_step_in
+        return Margins(self._output_times(0).start + offset, beyond, io.t_step_in, *self._repeated)
 
     def _output_times(self, num_frames: int) -> range:
         step = self._io.t_step_out

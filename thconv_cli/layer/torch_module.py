@@ -1,14 +1,12 @@
 """Kaldi's time-height convolution as a torch module."""
 
-from ..backends.pytorch.autograd import convolve  # isort: skip (first, since it says how to install torch)
+from ..backends.pytorch import autograd  # isort: skip (first, since it says how to install torch)
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from ..backends.pytorch.array_ops import on_device
-from ..backends.pytorch.passes import choose_form
 from ..errors import ThconvError
 from ..plan.limits import DEFAULT_MAX_MEMORY_MB
 from ..plan.model import ConvolutionModel
@@ -40,7 +38,9 @@ class TimeHeightConv(nn.Module):
         self.model = model
         self.allow_tf32 = allow_tf32
         self._rows = FrameRows(model, edges, frame_subsampling_factor, max_memory_mb)
-        self._passes = choose_form(self._rows.computation)
+        self._margins = tuple(self._rows.margins)
+        self._dims = model.input_dim, model.output_dim
+        self._layer = autograd.name_layer(model, frame_subsampling_factor, max_memory_mb)
         shape = model.param_rows, model.param_cols
         drawn_or_given = torch.randn(shape) / model.param_cols**0.5 if params is None else params
         self.weight = _parameter("the parameter matrix", drawn_or_given, shape)
@@ -50,20 +50,25 @@ class TimeHeightConv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """A matrix is taken as one utterance, and gives a matrix."""
+        autograd.refuse_tracing()
         if x.ndim == 2:
             return self.forward(x[None])[0]
-        if x.ndim != 3 or x.shape[2] != self.model.input_dim:
+        input_dim, output_dim = self._dims
+        if x.ndim != 3 or x.shape[2] != input_dim:
             raise ThconvError(
-                f"the input has the shape {tuple(x.shape)}, "
-                f"but must be (batch, frames, {self.model.input_dim})"
+                f"the input has the shape {tuple(x.shape)}, but must be (batch, frames, {input_dim})"
             )
         batch, num_frames, _ = x.shape
-        num_rows, output_dim = self._rows.output_shape(num_frames)
-        if not batch * num_rows:
+        if not torch.compiler.is_compiling() and not batch * (
+            num_rows := self._rows.output_shape(num_frames)[0]
+        ):
             return x.new_zeros(batch, num_rows, output_dim)
-        frames = on_device(self._rows.source_frames(num_frames), x.device)
-        extended = x.transpose(0, 1)[frames].masked_fill_(frames[:, None, None] < 0, 0)
-        return convolve(self._passes, extended, self.weight, self.bias, self.allow_tf32).transpose(0, 1)
+        first, beyond, step, before, after = self._margins
+        times = torch.arange(first, num_frames + beyond, step, device=x.device)
+        frames = x.transpose(0, 1).index_select(0, times.clamp(0, num_frames - 1))
+        if first < -before or beyond > after:
+            frames = frames.masked_fill(((times < -before) | (times >= num_frames + after))[:, None, None], 0)
+        return autograd.convolve(self._layer, frames, self.weight, self.bias, self.allow_tf32).transpose(0, 1)
 
     def extra_repr(self) -> str:
         return self.model.info()

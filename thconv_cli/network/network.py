@@ -1,7 +1,7 @@
 """A model, ready to run."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,8 +15,10 @@ from ..backends.base import Backend
 from ..errors import ThconvError, located
 from ..formats.limits import check_limit
 from ..formats.names import Filename
+from ..formats.streams import open_output
 from ..formats.tokens import open_reader
-from ..nnet3.nnet import Nnet
+from ..nnet3.descriptors import Descriptor
+from ..nnet3.nnet import Nnet, NodeLine
 from ..walk import Entries, Walk, Work
 from .graph.live import with_ivector_of_each_frame
 from .graph.lower import followed_by, lower, modulus
@@ -28,8 +30,16 @@ from .graph.schedule import Schedule
 from .limits import MAX_CONTEXT
 from .ops.frame_ops import Activation, ScaleOffset
 from .ops.time_ops import AtTimeZero, Pool
+from .ops.times import round_up
 from .ops.timing import Either, Recurrence
-from .runtime.chunks import OFFLINE_CHUNK, ChunkOptions, XvectorOptions, is_causal, looped_ivectors
+from .runtime.chunks import (
+    LOOPED_CHUNK,
+    OFFLINE_CHUNK,
+    ChunkOptions,
+    XvectorOptions,
+    is_causal,
+    looped_ivectors,
+)
 from .runtime.ivectors import IvectorTables, OnlineIvectors
 from .runtime.program import Program
 from .runtime.runner import Runner
@@ -246,12 +256,33 @@ class Network:
         """Serve many live streams, computed together."""
         return StreamPool(self.stepper)
 
-    def to_torch(self, *, allow_tf32: bool = False) -> "NetworkModule":
-        """A trainable torch module that computes what `compute` does, on its own copy of the weights."""
+    def to_torch(self, *, outputs: Sequence[str] = (), allow_tf32: bool = False) -> "NetworkModule":
+        """A trainable torch module that computes what `compute` does, on its own copy of the weights.
+
+        Given `outputs`, it returns a tuple of those nodes' values instead, with no priors or scale.
+        """
         from .torch_module import NetworkModule
 
-        schedule = self.schedule_of(self.graph, self.frame_subsampling_factor)
-        return NetworkModule(self.nnet, self.graph, schedule, self.ivector_dim, allow_tf32)
+        graph, parts = self.graph, []
+        if outputs := [outputs] if isinstance(outputs, str) else list(outputs):
+            joined = NodeLine("output-node", Descriptor("Append", tuple(map(Descriptor, outputs))))
+            with located(self.nnet.name):
+                parts = [lower(self.nnet, name)[OUTPUT].dim for name in outputs]
+                graph = folded(lower(replace(self.nnet, nodes=self.nnet.nodes | {"(all)": joined}), "(all)"))
+        schedule = self.schedule_of(graph, self.frame_subsampling_factor)
+        return NetworkModule(self.nnet, graph, schedule, self.ivector_dim, allow_tf32, parts)
+
+    def export_onnx(self, wxfilename: Filename, *, xvector: bool = False) -> None:
+        """Write an ONNX model that computes what `compute` does or, with `xvector`, a chunk's vector."""
+        from .export import export
+
+        if xvector:
+            self.xvector_runner.xvectors(XvectorOptions())  # for its checks
+        schedule = self.xvector_runner.program.schedule if xvector else self.schedule
+        with located(self.nnet.name):
+            data = export(self.optimised, schedule, self.ivector_dim, {"output_node": self.output_node})
+        with open_output(wxfilename) as output:
+            output.write(data)
 
     @cached_property
     def _live(self) -> tuple[Graph, Schedule]:
@@ -260,7 +291,7 @@ class Network:
 
     @cached_property
     def _live_program(self) -> Program:
-        return self.bind(*self._live)
+        return self.bind(*self._live, (round_up(LOOPED_CHUNK, self.schedule.step), _TYPICAL_STREAMS))
 
     @cached_property
     def _small_program(self) -> Program:

@@ -1,7 +1,7 @@
 """A component as it is stored: a type, then tokens with values."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from ..formats.tokens import Reader, Writer
 from ..plan.config import TYPE as CONVOLUTION
 from ..plan.limits import DEFAULT_MAX_MEMORY_MB, memory_limit_as_float32
 from ..plan.model import ConvolutionModel
+from ..records import Record
 from .fields import TYPES, Codec, codec_of
 
 # The types that are convolutions, most of them of height 1, and the token of each one's matrix.
@@ -27,8 +28,7 @@ _TRAINED = ("LinearParams", "BiasParams", "Params", "FilterParams", "w_h", "Scal
 _COMPOSITE = "CompositeComponent"
 
 
-@dataclass(frozen=True, eq=False)
-class Component:
+class Component(Record):
     """`fields` holds the values in the file's order and width, by token without its angle brackets.
 
     A second <IsGradient>, which some types have, is under `IsGradient+`. A composite's <NumComponents>

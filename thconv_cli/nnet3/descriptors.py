@@ -3,11 +3,11 @@
 import re
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 from math import lcm
 
 from ..errors import ThconvError
 from ..formats.matrices import parse_float
+from ..records import Value
 
 MAX_DESCRIPTOR_DEPTH = 200
 
@@ -28,8 +28,7 @@ _SIGNATURES = {
 _VARIADIC = ("Append", "Sum", "Switch")
 
 
-@dataclass(frozen=True)
-class Descriptor:
+class Descriptor(Value):
     """A function of other descriptors and of constants or, with no arguments, the node called `name`."""
 
     name: str

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from ..errors import ThconvError, located
 from ..formats.matrices import read_stored
 from ..formats.tokens import Reader, Writer
+from ..records import Record, Value
 from .components import Component
 from .descriptors import Descriptor, parse_descriptor
 from .transitions import TransitionModel
@@ -25,8 +26,7 @@ _KEYS_OF_NODE = {
 }
 
 
-@dataclass(frozen=True)
-class NodeLine:
+class NodeLine(Value):
     kind: str  # a key of _KEYS_OF_NODE
     input: Descriptor | None = None
     component: str = ""
@@ -39,8 +39,7 @@ class NodeLine:
         return list(self.input.node_names()) if self.input else []
 
 
-@dataclass(frozen=True, eq=False)
-class AcousticModel:
+class AcousticModel(Record):
     """What a .mdl file holds around its network."""
 
     transitions: TransitionModel
@@ -49,8 +48,7 @@ class AcousticModel:
     priors: np.ndarray  # not logs; perhaps empty
 
 
-@dataclass(frozen=True, eq=False)
-class Nnet:
+class Nnet(Record):
     """Lines, nodes and components are in the file's order."""
 
     name: str  # of the file, for messages

@@ -7,7 +7,6 @@ a state's self-loop has a class of its own, and each tuple a fourth entry, the s
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from io import BytesIO
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ import numpy as np
 
 from ..formats.matrices import read_block, read_stored
 from ..formats.tokens import Double, Reader, Writer
+from ..records import Record
 
 MAX_TRANSITION_MODEL_BYTES = 1 << 30
 MAX_PHONE = 1 << 24  # the binary form has an entry for each number up to the greatest
@@ -34,8 +34,7 @@ class _Hmm(NamedTuple):
     states: list[_State]
 
 
-@dataclass(frozen=True, eq=False)
-class TransitionModel:
+class TransitionModel(Record):
     data: bytes  # from the opening token to the closing one
     binary: bool
     name: str  # of the file, and the place in it, for messages

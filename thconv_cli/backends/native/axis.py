@@ -1,12 +1,12 @@
 """A fast algorithm for one axis of a convolution, with any offsets and stride, forward or transposed."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from ...records import Record
 from .toom_cook import POINTS, FastFilter, fast_filter
 
 MAX_TILE = 32  # as in kernels/conv.h
@@ -21,8 +21,7 @@ class Phase(NamedTuple):
     writes: range  # positions among the tile's outputs
 
 
-@dataclass(frozen=True, eq=False)
-class AxisAlgorithm:
+class AxisAlgorithm(Record):
     """Tile i reads `window` inputs from start + i * step on, and gives the next `tile` outputs.
 
     Those are the sum of what its phases give.

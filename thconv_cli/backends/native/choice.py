@@ -72,6 +72,7 @@ def name_of_form(request: Request, algorithm: str) -> str:
     return f"winograd F({tiling[1].tile}x{tiling[2].tile})" if tiling else "direct"
 
 
+@lru_cache(maxsize=256)
 def _choose_tiling(request: Request, algorithm: str) -> tuple[Stencil, AxisAlgorithm, AxisAlgorithm] | None:
     """The cheapest Winograd tiling that fits the request, unless the direct form is cheaper."""
     if algorithm != "direct" and (stencil := find_stencil(request.computation)):

@@ -1,11 +1,11 @@
 """The tables that tell the C kernels how to run one pass. kernels/conv.h describes their fields."""
 
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from ...plan.computation import ConvolutionComputation
+from ...records import Record
 from ..base import Pass
 from ..stencil import Stencil, tap_table
 from .axis import AxisAlgorithm
@@ -14,8 +14,7 @@ from .toom_cook import ZERO, Matrix, compiled_matrices, transposed
 Sparse: TypeAlias = tuple[np.ndarray, int, int]  # terms, rows, columns
 
 
-@dataclass(frozen=True, eq=False)
-class Form:
+class Form(Record):
     """One way to run one pass."""
 
     tables: tuple

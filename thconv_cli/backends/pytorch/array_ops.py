@@ -37,6 +37,9 @@ class TorchArrayOps(ArrayOps):
     def zeros(self, shape: tuple[int, ...]) -> Tensor:
         return torch.zeros(shape, dtype=self.dtype, device=self.device)
 
+    def mask(self, flags: np.ndarray) -> Tensor:
+        return on_device(flags.astype(np.int64), self.device).to(self.dtype)
+
     def contiguous(self, x: Tensor) -> Tensor:
         return x.contiguous()
 

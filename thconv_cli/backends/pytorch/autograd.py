@@ -1,46 +1,190 @@
-"""The three passes as one differentiable operation."""
+"""The three passes as differentiable operations, each with the other two for its derivatives.
 
+In float32 on the CPU they run on the native kernels, and otherwise on torch's. They take `frames` and
+outputs as (time, image, column). A layer is named by a string, which is all that a compiled graph can hold.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import astuple
+from functools import lru_cache
+from math import gcd
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from .passes import Passes
+from ...errors import ThconvError
+from ...plan.frames import compile_for_frames
+from ...plan.limits import DEFAULT_MAX_MEMORY_MB
+from ...plan.model import ConvolutionModel
+from ..base import Epilogue, Kernel
+from ..isa import available_isas
+from ..native import NativeBackend
+from .passes import choose_form
 from .settings import borrowed_settings
 
+_TYPICAL_ROWS = 400
+_HAS_KERNELS = bool(available_isas())
+_FORWARD, _BY_FRAMES, _BY_WEIGHT = range(3)
 
-def convolve(passes: Passes, x: Tensor, params: Tensor, bias: Tensor | None, allow_tf32: bool) -> Tensor:
-    """From (time, image, column) with all its context to the same. Under autocast, in autocast's type."""
-    device = x.device.type
-    if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
+
+def name_layer(
+    model: ConvolutionModel, step: int, max_memory_mb: float = DEFAULT_MAX_MEMORY_MB, *, native: bool = True
+) -> str:
+    """For outputs `step` apart. The kernels pack weights at each call, so one on few rows is not `native`."""
+    return json.dumps([astuple(model), step, max_memory_mb, native], default=int)
+
+
+def convolve(layer: str, frames: Tensor, weight: Tensor, bias: Tensor | None, allow_tf32: bool) -> Tensor:
+    """Every output that the frames allow. Those start at the first offset, on the grid that the layer reads.
+
+    Under autocast the result has autocast's type.
+    """
+    device = frames.device.type
+    if device != "meta" and torch.is_autocast_enabled(device):
         dtype = torch.get_autocast_dtype(device)
-        x, params, bias = x.to(dtype), params.to(dtype), None if bias is None else bias.to(dtype)
-    _, num_images, dim = x.shape
-    row_dim = passes.computation.input_dim  # a subsampled row holds several frames
-    rows = x.unflatten(0, (-1, row_dim // dim)).transpose(1, 2).reshape(-1, row_dim)
-    return _Convolve.apply(rows, params, bias, (passes, num_images, allow_tf32)).unflatten(
-        0, (-1, num_images)
+        frames, weight, bias = frames.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
+    return _apply(frames, weight, bias, layer, _FORWARD, 0, allow_tf32)
+
+
+def refuse_tracing() -> None:
+    if torch.jit.is_tracing():
+        raise ThconvError(
+            "torch.jit.trace would fix the length: use torch.export, or `thconv export` for ONNX"
+        )
+
+
+class _Layer:
+    def __init__(self, name: str) -> None:
+        fields, step, max_memory_mb, native = json.loads(name)
+        self.model = ConvolutionModel(*fields)
+        self.computation = compile_for_frames(
+            self.model, step, -(-_TYPICAL_ROWS // step), 1, max_memory_mb
+        ).computation
+        self.passes, self.native = choose_form(self.computation), native and _HAS_KERNELS
+        self.block = step // gcd(step, self.model.time_offsets_modulus)  # the frames that make one row
+
+    def result_shape(self, which: int, first: Tensor, num_frames: int) -> tuple[int, ...]:
+        if which == _FORWARD:
+            return first.shape[0] // self.block - self.passes.span, first.shape[1], self.model.output_dim
+        return (
+            (num_frames, first.shape[1], self.model.input_dim)
+            if which == _BY_FRAMES
+            else self.computation.params_shape
+        )
+
+    def rows(self, frames: Tensor) -> Tensor:
+        whole = frames[: len(frames) // self.block * self.block]
+        return whole.unflatten(0, (-1, self.block)).transpose(1, 2).reshape(-1, self.computation.input_dim)
+
+    def frames(self, rows: Tensor, num_images: int, num_frames: int) -> Tensor:
+        frames = rows.reshape(-1, num_images, self.block, self.model.input_dim).transpose(1, 2).flatten(0, 1)
+        return frames if len(frames) == num_frames else pad(frames, (0, 0, 0, 0, 0, num_frames - len(frames)))
+
+    def run(
+        self, which: int, first: Tensor, second: Tensor, bias: Tensor | None, images: int, allow_tf32: bool
+    ) -> Tensor:
+        """On matrices as a `Kernel` takes them."""
+        tensors = (first, second) if bias is None else (first, second, bias)
+        if self.native and all(t.is_cpu and t.dtype == torch.float32 for t in tensors):
+            a, b, *vector = (tensor.detach().resolve_neg().contiguous().numpy() for tensor in tensors)
+            kernel = self._kernel(np.zeros((0, 0)) if which == _BY_WEIGHT else b, *vector)
+            if which == _BY_WEIGHT:
+                return torch.from_numpy(kernel.backward_params(a, b, images))
+            return torch.from_numpy(
+                (kernel.forward if which == _FORWARD else kernel.backward_data)(a, images)
+            )
+        with borrowed_settings(allow_tf32):
+            if which == _BY_WEIGHT:
+                return self.passes.backward_params(first, second, images)
+            if which == _BY_FRAMES:
+                return self.passes.backward_data(first, self.passes.weights(second), images)
+            return self.passes.forward(first, self.passes.weights(second), bias, images)
+
+    def _kernel(self, params: np.ndarray, bias: np.ndarray | None = None) -> Kernel:
+        return NativeBackend(num_threads=torch.get_num_threads()).prepare(
+            self.computation, params, Epilogue(bias)
+        )
+
+
+_layer = lru_cache(256)(_Layer)
+
+
+def _run_pass(
+    first: Tensor,
+    second: Tensor,
+    bias: Tensor | None,
+    name: str,
+    which: int,
+    num_frames: int,
+    allow_tf32: bool,
+) -> Tensor:
+    """Operands: frames and weight, the output's derivative and weight, or frames and that derivative."""
+    layer, images = _layer(name), first.shape[1]
+    if which == _FORWARD and second.shape != layer.computation.params_shape:
+        raise ThconvError(
+            f"the weight has the shape {tuple(second.shape)}, but must have {layer.computation.params_shape}"
+        )
+    a = first.flatten(0, 1) if which == _BY_FRAMES else layer.rows(first)
+    result = layer.run(
+        which, a, second.flatten(0, 1) if which == _BY_WEIGHT else second, bias, images, allow_tf32
     )
+    if which == _BY_FRAMES:
+        result = layer.frames(result, images, num_frames)
+    # torch would refuse an in-place ReLU on a view that was made in here.
+    return result.reshape(layer.result_shape(which, first, num_frames)).contiguous().detach()
 
 
-class _Convolve(torch.autograd.Function):
-    """torch could differentiate the forward pass itself, but would keep every gathered patch until the
-    backward pass, and would run that in whatever precision the process then has."""
+class _Pass(torch.autograd.Function):
+    """The operator below serves compiled graphs; this serves `torch.func`, and loads no compiler."""
 
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, params: Tensor, bias: Tensor | None, call: tuple) -> Tensor:
-        ctx.save_for_backward(x, params)
-        ctx.call = passes, num_images, allow_tf32 = call
-        with borrowed_settings(allow_tf32):
-            y = passes.forward(x, passes.weights(params), bias, num_images)
-        return y.detach()  # torch would refuse an in-place ReLU on a view that was made in here
+    forward = staticmethod(_run_pass)
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        (x, params), (passes, num_images, allow_tf32) = ctx.saved_tensors, ctx.call
-        by_x, by_params, by_bias = ctx.needs_input_grad[:3]
-        with borrowed_settings(allow_tf32):
-            dx = passes.backward_data(dy, passes.weights(params), num_images) if by_x else None
-            dw = passes.backward_params(x, dy, num_images) if by_params else None
-        db = dy.reshape(-1, len(params)).sum(0) if by_bias else None
-        return dx, dw, db, None
+    def setup_context(ctx: Any, inputs: tuple, output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[:2])
+        ctx.name, ctx.which, _, ctx.allow_tf32 = inputs[3:]
+
+    @staticmethod
+    def backward(ctx: Any, deriv: Tensor) -> tuple[Tensor | None, ...]:
+        first, second = ctx.saved_tensors
+
+        def run(which: int, a: Tensor, b: Tensor) -> Callable[[], Tensor]:
+            return lambda: _apply(a, b, None, ctx.name, which, first.shape[0], ctx.allow_tf32)
+
+        derivatives = {
+            _FORWARD: (run(_BY_FRAMES, deriv, second), run(_BY_WEIGHT, first, deriv)),
+            _BY_FRAMES: (run(_FORWARD, deriv, second), run(_BY_WEIGHT, deriv, first)),
+            _BY_WEIGHT: (run(_BY_FRAMES, second, deriv), run(_FORWARD, first, deriv)),
+        }[ctx.which] + (lambda: deriv.sum((0, 1)).reshape(-1, second.shape[0]).sum(0),)
+        return *(
+            f() if wanted else None for f, wanted in zip(derivatives, ctx.needs_input_grad, strict=False)
+        ), *[None] * 4
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple, *inputs: Any) -> tuple[Tensor, int]:
+        def sample(number: int) -> list[Any]:
+            return [
+                x if axis is None else x.select(axis, number) for x, axis in zip(inputs, axes, strict=True)
+            ]
+
+        return torch.stack([_Pass.apply(*sample(number)) for number in range(info.batch_size)]), 0
+
+
+_operator = torch.library.custom_op("thconv::convolution_pass", _run_pass, mutates_args=())
+_operator.register_autograd(_Pass.backward, setup_context=_Pass.setup_context)
+
+
+@_operator.register_fake
+def _(
+    first: Tensor, second: Tensor, bias: Tensor | None, name: str, which: int, num_frames: int, _: bool
+) -> Tensor:
+    return first.new_empty(_layer(name).result_shape(which, first, num_frames))
+
+
+def _apply(first: Tensor, *others: Any) -> Tensor:
+    is_symbolic = torch.compiler.is_compiling() or type(first) not in (Tensor, torch.nn.Parameter)
+    return _operator(first, *others) if is_symbolic else _Pass.apply(first, *others)

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from ...backends.base import Array, Backend
+from ...records import Record, Value
 from .times import SAME_TIME, Edge, Window
 from .timing import PLAIN, Timing
 
@@ -29,8 +29,7 @@ Values that are the same for all images may be given for one.
 """
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(Value):
     """Where an op will run: its node's time step (0 for a single time), and the size of a typical call."""
 
     backend: Backend
@@ -39,7 +38,7 @@ class Site:
     num_images: int
 
 
-class Op(ABC):
+class Op(Value, ABC):
     """What a node computes. Ops are immutable; their arrays are NumPy's until they are bound."""
 
     @property
@@ -68,8 +67,7 @@ class Op(ABC):
     def bind(self, site: Site) -> Function: ...
 
 
-@dataclass(frozen=True, eq=False)
-class Node:
+class Node(Record):
     name: str  # Kaldi's name for the node; a part of a descriptor or of a component adds a /number
     op: Op | None  # None for an input
     edges: tuple[Edge, ...]

@@ -1,7 +1,7 @@
 """The op that holds nearly all the work. Affine and TDNN layers are convolutions of height 1."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from math import gcd, inf
 
 import numpy as np
@@ -16,9 +16,9 @@ from .times import Window
 # TDNN layers hold most of a network's weights. Their largest Winograd tiles take 3.5 times the memory,
 # and measured only 3% faster over a whole TDNN-F than those that take twice.
 _MAX_TDNN_WEIGHT_GROWTH = 2
+_MAX_POOLED_WEIGHT_GROWTH = 2.5  # many streams share the weights, and their pieces suit tiles of 4 frames
 
 
-@dataclass(frozen=True, eq=False)
 class ConvOp(Op):
     """A second input, if there is one, is the epilogue's residual."""
 
@@ -85,7 +85,8 @@ class BoundConvolution:
         self._block = step_out // self._step_in  # the input frames that the kernel views as one
         self._span = (offsets[-1] - offsets[0]) // step_out  # in blocks
         computation = compile_for_frames(op.model, step_out, site.num_times, site.num_images).computation
-        growth = 0 if op.keeps_zeros else _MAX_TDNN_WEIGHT_GROWTH if op.model.height_out == 1 else inf
+        growth = _MAX_TDNN_WEIGHT_GROWTH if site.num_images == 1 else _MAX_POOLED_WEIGHT_GROWTH
+        growth = 0 if op.keeps_zeros else growth if op.model.height_out == 1 else inf
         options = KernelOptions(growth, forward_only=True, shared=op.packed)
         self.kernel = site.backend.prepare(computation, op.params, op.epilogue, options)
 

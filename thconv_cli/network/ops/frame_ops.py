@@ -5,10 +5,9 @@ same for NumPy's arrays and for torch's. Columns are the last axis.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from operator import mul
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -21,7 +20,7 @@ FLOORS = {"relu": 0.0, "softmax": 1e-20}  # Kaldi keeps the log of a softmax fin
 
 
 class FrameOp(Op):
-    apply: Callable[..., Array]  # of the backend, the inputs and, as keywords, the `arrays`
+    apply: ClassVar[Callable[..., Array]]  # of the backend, the inputs and, as keywords, the `arrays`
 
     def bind(self, site: Site) -> Function:
         backend = site.backend
@@ -38,13 +37,11 @@ def from_blocks(x: Array) -> Array:
     return x.reshape(*x.shape[:2], -1)
 
 
-@dataclass(frozen=True)
 class Identity(FrameOp):
     def apply(self, backend: Backend, x: Array) -> Array:
         return x
 
 
-@dataclass(frozen=True)
 class IfDefined(FrameOp):
     """The input where it is computable, and zero elsewhere."""
 
@@ -56,7 +53,6 @@ class IfDefined(FrameOp):
         return x
 
 
-@dataclass(frozen=True)
 class Failover(FrameOp):
     """The second input where the first, a column of `Ones`, is computable. Elsewhere the third, or zero."""
 
@@ -71,7 +67,6 @@ class Failover(FrameOp):
         return backend.where(present, x, otherwise)
 
 
-@dataclass(frozen=True)
 class Switch(FrameOp):
     """After a `Phase`, an input for each of its columns: the one whose turn it is."""
 
@@ -90,7 +85,6 @@ class Switch(FrameOp):
         return y
 
 
-@dataclass(frozen=True)
 class Activation(FrameOp):
     function: Literal["relu", "sigmoid", "tanh", "exp", "softmax", "log_softmax"]
 
@@ -99,7 +93,6 @@ class Activation(FrameOp):
         return backend.at_least(y, FLOORS[self.function]) if self.function in FLOORS else y
 
 
-@dataclass(frozen=True, eq=False)
 class ScaleOffset(FrameOp):
     """x * scale + offset. Each vector repeats along the columns; None leaves it out."""
 
@@ -118,7 +111,6 @@ class ScaleOffset(FrameOp):
         return x
 
 
-@dataclass(frozen=True)
 class Sum(FrameOp):
     weights: tuple[float, ...]
 
@@ -127,7 +119,6 @@ class Sum(FrameOp):
         return sum(rest, first)
 
 
-@dataclass(frozen=True)
 class Append(FrameOp):
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return sum(input_dims)
@@ -136,7 +127,6 @@ class Append(FrameOp):
         return backend.concat(inputs, -1)
 
 
-@dataclass(frozen=True)
 class DimRange(FrameOp):
     """Further inputs only say where it is computable."""
 
@@ -150,7 +140,6 @@ class DimRange(FrameOp):
         return x[..., self.start : self.start + self.dim]
 
 
-@dataclass(frozen=True, eq=False)
 class Permute(FrameOp):
     """The columns that the map lists, which may repeat."""
 
@@ -163,7 +152,6 @@ class Permute(FrameOp):
         return backend.take(x, self.column_map, -1)
 
 
-@dataclass(frozen=True)
 class SumBlock(FrameOp):
     block_dim: int
     scale: float
@@ -175,7 +163,6 @@ class SumBlock(FrameOp):
         return in_blocks(x, self.block_dim).sum(2) * self.scale
 
 
-@dataclass(frozen=True)
 class Product(FrameOp):
     """Of the consecutive blocks of `dim` columns."""
 
@@ -188,7 +175,6 @@ class Product(FrameOp):
         return reduce(mul, (x[..., start : start + self.dim] for start in range(0, x.shape[-1], self.dim)))
 
 
-@dataclass(frozen=True)
 class Reduce(FrameOp):
     """One value for each run of `size` adjacent columns."""
 
@@ -205,7 +191,6 @@ class Reduce(FrameOp):
         return runs.sum(-1) if self.function == "sum" else backend.largest(runs)
 
 
-@dataclass(frozen=True, eq=False)
 class BlockAffine(FrameOp):
     """Block k of the output is block k of the weight's rows times block k of the input, plus the bias."""
 
@@ -230,7 +215,6 @@ class BlockAffine(FrameOp):
         return from_blocks(products.swapaxes(1, 2)) + bias
 
 
-@dataclass(frozen=True, eq=False)
 class LstmCell(FrameOp):
     """From the sums of the gates and the last cell, [i, f, g, o, c] and perhaps 3 masks, to [c, m]."""
 
@@ -247,7 +231,6 @@ class LstmCell(FrameOp):
         return backend.lstm_cell(x, weight)
 
 
-@dataclass(frozen=True)
 class GruCell(FrameOp):
     """From the update gate, the two terms of the candidate and the last cell, to [candidate, cell]."""
 
@@ -259,7 +242,6 @@ class GruCell(FrameOp):
         return backend.concat([h, h + z * (last - h)], -1)
 
 
-@dataclass(frozen=True)
 class Normalize(FrameOp):
     """Scales each block to a root mean square of `target_rms`, and may append the log of what that was."""
 
@@ -280,7 +262,6 @@ class Normalize(FrameOp):
         return from_blocks(blocks)
 
 
-@dataclass(frozen=True)
 class Moments(FrameOp):
     """[1, x] or [1, x, x^2]: summed over frames, they are the count and the statistics."""
 
@@ -290,11 +271,10 @@ class Moments(FrameOp):
         return 1 + input_dims[0] * (1 + self.with_squares)
 
     def apply(self, backend: Backend, x: Array) -> Array:
-        ones = backend.zeros((*x.shape[:2], 1)) + 1
+        ones = backend.where(x[..., :1], one := backend.mask(np.ones(1, bool)), one)
         return backend.concat([ones, x, x * x] if self.with_squares else [ones, x], -1)
 
 
-@dataclass(frozen=True)
 class Statistics(FrameOp):
     """Summed Moments, turned into copies of the log count, then the means, then perhaps the deviations."""
 

@@ -1,11 +1,12 @@
 """A recurrence, as one op whose body is a graph of the others."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 
 from ...backends.base import Array, Backend
+from ...records import Value
 from .base import Graph, Op, Site, Tap
 from .times import Window
 from .timing import Recurrence
@@ -13,7 +14,6 @@ from .timing import Recurrence
 _TYPICAL_IMAGES = 8
 
 
-@dataclass(frozen=True, eq=False)
 class Scan(Op):
     """Its first input is its own output, so its history is its tape. The others are the body's inputs.
 
@@ -89,8 +89,7 @@ class BoundScan:
         return range(first, first + self.depth * self._time_step, self._time_step)
 
 
-@dataclass(frozen=True)
-class _Step:
+class _Step(Value):
     backend: Backend
     now: range
     values: dict[str, Array]
@@ -98,8 +97,7 @@ class _Step:
     past: dict[str, Array]
 
 
-@dataclass(frozen=True)
-class _StepTap:
+class _StepTap(Value):
     step: _Step
     source: str
     shift: int

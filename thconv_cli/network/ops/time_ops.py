@@ -1,9 +1,10 @@
 """Ops, other than convolution, that read their input at other times than their output's."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import reduce
 from math import gcd
+from operator import add
 
 import numpy as np
 
@@ -22,7 +23,6 @@ class TimeOp(Op):
     def apply(self, backend: Backend, times: range, tap: Tap) -> Array: ...
 
 
-@dataclass(frozen=True)
 class AtTimeZero(TimeOp):
     """ReplaceIndex of t. Its node is constant, so one frame is all that it is ever asked for."""
 
@@ -34,7 +34,6 @@ class AtTimeZero(TimeOp):
         return tap.read(range(1))
 
 
-@dataclass(frozen=True)
 class Ones(Op):
     """Columns of 1, where its inputs are computable; it reads none of their values."""
 
@@ -52,7 +51,6 @@ class Ones(Op):
         return lambda times, inputs: site.backend.zeros((len(times), 1, self.dim)) + 1
 
 
-@dataclass(frozen=True)
 class Phase(Op):
     """A 1 in column t mod `period`, and zeros."""
 
@@ -67,12 +65,11 @@ class Phase(Op):
 
     def bind(self, site: Site) -> Function:
         columns = np.arange(self.period)
-        return lambda times, inputs: site.backend.upload(
+        return lambda times, inputs: site.backend.mask(
             np.array(times)[:, None, None] % self.period == columns
         )
 
 
-@dataclass(frozen=True)
 class Round(TimeOp):
     """The input at t rounded down to a multiple of `period`."""
 
@@ -90,7 +87,6 @@ class Round(TimeOp):
         return backend.take(frames, (np.array(times) - first) // self.period, 0)
 
 
-@dataclass(frozen=True)
 class Pool(TimeOp):
     """The sum of those input frames at `offsets` that are computable."""
 
@@ -111,7 +107,6 @@ class Pool(TimeOp):
         return backend.concat(sums, 0)
 
 
-@dataclass(frozen=True)
 class Attention(TimeOp):
     """Kaldi's restricted self-attention. The columns of each head are [key, value, query, position].
 
@@ -145,17 +140,22 @@ class Attention(TimeOp):
         step = gcd(times.step, self.offsets.step) if len(times) > 1 else self.offsets.step
         span = range(times[0] + self.offsets[0], times[-1] + self.offsets[-1] + 1, step)
         x = in_blocks(tap.read(span), self.head_dim)
-        value_start, query_start = self.key_dim, self.key_dim + self.value_dim
-        position_start = query_start + self.key_dim
 
         def at(offset: int) -> Array:
             return x[span.index(times[0] + offset) :: max(1, times.step // step)][: len(times)]
 
+        return self.attend(backend, at)
+
+    def attend(self, backend: Backend, at: Callable[[int], Array]) -> Array:
+        """`at(offset)` gives the input that far from each output, as (time, image, head, column)."""
+        value_start, query_start = self.key_dim, self.key_dim + self.value_dim
+        position_start = query_start + self.key_dim
         queries, positions = at(0)[..., query_start:position_start], at(0)[..., position_start:]
         scores = [backend.dot(queries, at(offset)[..., :value_start])[..., None] for offset in self.offsets]
         weights = backend.softmax(backend.concat(scores, -1) * self.key_scale + positions)
-        values = sum(
+        terms = (
             weights[..., place : place + 1] * at(offset)[..., value_start:query_start]
             for place, offset in enumerate(self.offsets)
         )
+        values = reduce(add, terms)
         return from_blocks(backend.concat([values, weights] if self.output_context else [values], -1))

@@ -1,18 +1,17 @@
 """When a node is computable, given the times that each of its edges allows. A timing holds no weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 from itertools import chain
 from operator import and_
 
+from ...records import Value
 from .times import ALL_TIMES, FAR, FOREVER, TimeSet
 
 _FAR_PAST_THE_ENDS = 1024  # frames, over which a Switch between a bounded and an endless input alternates
 
 
-@dataclass(frozen=True)
-class Timing:
+class Timing(Value):
     """Where all edges allow. A shift by `period` leaves the op as it is."""
 
     period: int = 1
@@ -21,7 +20,6 @@ class Timing:
         return reduce(and_, allowed) if allowed else ALL_TIMES
 
 
-@dataclass(frozen=True)
 class Either(Timing):
     """Where any edge allows: with no edge, nowhere."""
 
@@ -29,7 +27,6 @@ class Either(Timing):
         return TimeSet.of(chain(*allowed))
 
 
-@dataclass(frozen=True)
 class Onward(Either):
     """From the first time that any edge allows, for ever: a recurrence that keeps itself going."""
 
@@ -42,7 +39,6 @@ class Onward(Either):
         )
 
 
-@dataclass(frozen=True)
 class ByPhase(Either):
     """At t, where number t mod `period` of the last `period` edges allows."""
 
@@ -62,7 +58,6 @@ class ByPhase(Either):
         )
 
 
-@dataclass(frozen=True)
 class Recurrence(Timing):
     """A scan has a value everywhere; the nodes that read it say where that counts.
 

@@ -1,7 +1,7 @@
 """Whole utterances, cut into chunks by the rules of nnet3-compute and of nnet3-xvector-compute."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from math import lcm
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from ...arguments import as_count
 from ...errors import ThconvError
 from ...formats.limits import check_limit
+from ...records import Record, Value
 from ..graph.schedule import Schedule
 from ..limits import MAX_CONTEXT
 from ..ops.times import round_up
@@ -18,8 +19,7 @@ OFFLINE_CHUNK, LOOPED_CHUNK = 50, 24  # Kaldi's defaults
 _FRAMES_A_CHUNK_COSTS = 16  # beside its own and its context, for the Python that handles it
 
 
-@dataclass(frozen=True, eq=False)
-class Chunk:
+class Chunk(Record):
     """The input is given at the times `window`, and the output is wanted at `outputs`. Nothing else exists.
 
     Time 0 is the utterance's frame `start`. Times outside its `frames` repeat the first or last of those.
@@ -37,8 +37,7 @@ class Chunk:
         return (self.start + np.arange(times.start, times.stop)).clip(self.frames[0], self.frames[-1])
 
 
-@dataclass(frozen=True)
-class ChunkOptions:
+class ChunkOptions(Value):
     """nnet3-compute's options of the same names. None for the chunk size makes the utterance one chunk."""
 
     frames_per_chunk: int | None = None
@@ -69,8 +68,7 @@ class ChunkOptions:
         return self.extra_right_context_final if overridden else self.extra_right_context
 
 
-@dataclass(frozen=True)
-class XvectorOptions:
+class XvectorOptions(Value):
     """nnet3-xvector-compute's options of the same names."""
 
     chunk_size: int = -1

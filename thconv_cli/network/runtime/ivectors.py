@@ -2,20 +2,19 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ...arguments import as_count, as_float32
 from ...errors import ThconvError
+from ...records import Record
 from ...walk import Skip
 
 _MOST_FRAMES_PAST_IVECTORS = 50  # what Kaldi puts down to edge effects
 
 
-@dataclass(frozen=True, eq=False)
-class OnlineIvectors:
+class OnlineIvectors(Record):
     """An i-vector for every `period` frames."""
 
     rows: np.ndarray
@@ -31,8 +30,7 @@ class OnlineIvectors:
         return self.rows[min(t // self.period, last)]
 
 
-@dataclass(frozen=True, eq=False)
-class LoopedIvectors:
+class LoopedIvectors(Record):
     """The online i-vector that Kaldi's looped decoders read at each time.
 
     The times of a chunk share one. It is the newest at the end of the first chunk whose input reaches them.
@@ -51,8 +49,7 @@ class LoopedIvectors:
         return self.online.rows[np.minimum(self.rows_at(times), len(self.online.rows) - 1)]
 
 
-@dataclass(frozen=True, eq=False)
-class IvectorTables:
+class IvectorTables(Record):
     """nnet3-compute's options of the same names. As there, `ivectors` wins if both kinds are given."""
 
     ivectors: Mapping[str, ArrayLike] | None = None

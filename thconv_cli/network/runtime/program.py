@@ -1,6 +1,5 @@
 """A graph with its weights bound to a backend's kernels."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +8,7 @@ from ...backends.base import Backend, Kernel
 from ...errors import ThconvError
 from ...formats.limits import check_limit
 from ...formats.signatures import about_columns
+from ...records import Record
 from ..graph.nodes import INPUT, OUTPUT, Graph
 from ..graph.schedule import Schedule
 from ..limits import MAX_HISTORY
@@ -24,8 +24,7 @@ _BLOCK_FRAMES = 768, 8192
 _MOST_BLOCK_VALUES = 1 << 26
 
 
-@dataclass(frozen=True, eq=False)
-class Program:
+class Program(Record):
     """A graph bound to a backend. It holds no state, so any number of runs can share it."""
 
     backend: Backend

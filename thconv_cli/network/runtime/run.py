@@ -131,7 +131,7 @@ class Run:
             values = values + self._backend.zeros((1, self._num_images, 1))
         if missing := [t for gap in self._gaps.get(name, ()) for t in clip(times, gap.start, gap.stop)]:
             values = self._backend.where(
-                self._backend.upload(~np.isin(times, missing)[:, None, None]), values, 0.0
+                self._backend.mask(~np.isin(times, missing)[:, None, None]), values, 0.0
             )
         return values
 

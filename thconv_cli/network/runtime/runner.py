@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, groupby, islice
 from math import ceil
@@ -15,6 +14,7 @@ from ...backends.base import Array
 from ...backends.batching import Batching
 from ...errors import ThconvError
 from ...formats.limits import MAX_ELEMENTS, check_limit
+from ...records import Value
 from ...walk import Skip, Work
 from ..graph.nodes import OUTPUT
 from ..ops.times import NEVER
@@ -49,8 +49,7 @@ class _Task(NamedTuple):
     rows: np.ndarray  # to be filled with its first outputs
 
 
-@dataclass(frozen=True)
-class Runner:
+class Runner(Value):
     """It holds a program but not its model. So if the network is dropped, weights are held only packed."""
 
     program: Program
