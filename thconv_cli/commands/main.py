@@ -18,6 +18,7 @@ from ..formats.text import did_you_mean
 from .common.config_files import normalize, read_settings
 from .common.logs import log, logging_as
 from .common.process import tune_process, unwinding_on_signals
+from .stand_ins.programs import PROGRAMS
 
 # The module of `copy-feats` is copy_feats.py, and its command is that module's `main`.
 COMMANDS = {
@@ -35,6 +36,7 @@ COMMANDS = {
     "split-scp": "Cut an scp into parts of equal frame count, for parallel jobs.",
     "sum": "Add matrices, vectors or tables, with weights.",
     "descend": "Take a step of gradient descent, for train_layer.sh.",
+    "install-stand-ins": "Put stand-ins for Kaldi's nnet3 programs in a folder.",
     "compare": "Check a table against a reference.",
 }
 _OBJECTS_BEFORE_COLLECTING = 50_000  # more than importing NumPy makes, which has no garbage to find
@@ -126,6 +128,10 @@ def run(args: Sequence[str], before_import: Callable[[list[str]], None] = lambda
 
 
 def _dispatch(args: list[str], before_import: Callable[[list[str]], None]) -> int:
+    if args and args[0] in PROGRAMS:
+        from .stand_ins.run import stand_in
+
+        return stand_in(args[0], args[1:], before_import, lambda own: _dispatch(own, before_import))
     try:
         with _thconv.make_context("thconv", args.copy(), obj=before_import) as ctx:
             if not args:

@@ -8,7 +8,7 @@ set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 output=${1:-${here%/tools/*}/build/kaldi-driver}
 
-if ! program=$(command -v nnet3-compute); then
+if ! program=$(command -v nnet3-info); then # one that has no stand-in
   echo "$0: Kaldi's programs are not on PATH. To install them:" >&2
   echo "  micromamba create -p DIR -c conda-forge 'kaldi=5.5.1172=cpu*'" >&2
   exit 1

@@ -1,0 +1,80 @@
+"""A command line as Kaldi reads it: options come first, and those of --config files before the others."""
+
+import os
+import shlex
+from importlib.util import find_spec
+from itertools import takewhile
+from typing import NamedTuple
+
+from ...errors import ThconvError
+from ...formats.streams import is_special
+from ..common.config_files import normalize, read_settings, values_of
+from .programs import OWN_OPTIONS, Program
+
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # NVIDIA's, that under WSL, and AMD's
+
+
+class CommandLine(NamedTuple):
+    options: list[str]  # without --config
+    arguments: list[str]
+
+    @classmethod
+    def split(cls, args: list[str]) -> "CommandLine":
+        options = list(takewhile(lambda word: word.startswith("--") and word != "--", args))
+        arguments = args[len(options) :]
+        return cls(options, arguments[arguments[:1] == ["--"] :])
+
+    def expanded(self) -> "CommandLine":
+        """With the lines of its --config files. Those can be read again afterwards."""
+        for path in filter(None, values_of("--config", self.options)):
+            if is_special(path) or not os.path.isfile(path):
+                raise ThconvError(f"--config={path} is not a plain file")
+        settings = [setting.argument for setting in read_settings(self.options)]
+        return self._replace(options=settings + [o for o in self.options if not is_among(o, "config")])
+
+    def among(self, names: str) -> list[str]:
+        return [option for option in self.options if is_among(option, names)]
+
+    def is_for_thconv_alone(self, program: Program) -> bool:
+        """Whether it has an option that Kaldi lacks, or a form: `--name value`, or options at the end."""
+        has_other_form = len(self.arguments) > max(program.num_arguments) and (
+            any("=" not in option for option in self.options)
+            or any(word.startswith("--") for word in self.arguments)
+        )
+        return program.takes_own_options and bool(has_other_form or self.among(OWN_OPTIONS))
+
+    def check(self, program: Program) -> None:
+        for option in self.options:
+            if not is_among(option, f"{program.network_options} {program.search_options}"):
+                raise ThconvError(f"the stand-in does not take {option.partition('=')[0]}")
+        if len(self.arguments) not in program.num_arguments:
+            counts = " or ".join(map(str, program.num_arguments))
+            raise ThconvError(f"there are {len(self.arguments)} arguments, not {counts}")
+
+
+def is_among(option: str, names: str) -> bool:
+    """`names` are parted by spaces, and one that ends in `*` stands for all that start so."""
+    given = normalize(option.partition("=")[0])
+    return any(
+        given.startswith(f"--{name[:-1]}") if name.endswith("*") else given == f"--{name}"
+        for name in names.split()
+    )
+
+
+def added_options(options: list[str]) -> list[str]:
+    """What follows the network's `options`, and so wins: THCONV_OPTIONS, and a --use-gpu that can be met."""
+    try:
+        added = shlex.split(os.environ.get("THCONV_OPTIONS", ""))
+    except ValueError as error:
+        raise ThconvError(f"THCONV_OPTIONS cannot be split into words: {error}") from None
+    added = [setting.argument for setting in read_settings(added)] + added
+    *_, wanted = "no", *values_of("--use-gpu", options + added)
+    if wanted in ("yes", "optional", "wait") and not _may_have_gpu():
+        return [*added, "--use-gpu=no"]
+    return [*added, "--use-gpu=optional"] if wanted == "yes" else added
+
+
+def _may_have_gpu() -> bool:
+    """Asking torch takes seconds, which a job on a machine with no GPU should not pay."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return not is_hidden and any(map(os.path.exists, _GPU_DRIVERS)) and find_spec("torch") is not None
