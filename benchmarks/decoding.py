@@ -5,7 +5,8 @@
 MODEL is a raw chain network, such as a CNN-TDNN. It gets a phone for every two outputs and a loop of random
 words, and runs on random features, with online i-vectors if it takes any. The options are those that
 steps/nnet3/align.sh passes by default, and those that chain recipes give to decode.sh. CPU time is that of
-all processes. The programs take turns, and each figure is the best of its runs. Needs Kaldi on PATH.
+all processes. What is aligned is what was recognised, so that retries are as rare as with a trained model.
+The programs take turns, and each figure is the best of its runs. Needs Kaldi on PATH.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import tempfile
 import time
 from contextlib import chdir
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from harness import hardware, print_table, with_threads
@@ -24,7 +26,7 @@ from networks import FRAMES_A_SECOND, IVECTOR_PERIOD, kaldi_folder, utterance_le
 
 import thconv_cli as thconv
 
-WORDS, PHONES_A_WORD, FRAMES_A_WORD = 5000, 4, 40
+WORDS, PHONES_A_WORD = 5000, 4
 TOPOLOGY = """<Topology> <TopologyEntry> <ForPhones> {phones} </ForPhones>
 <State> 0 <ForwardPdfClass> 0 <SelfLoopPdfClass> 1 <Transition> 0 0.5 <Transition> 1 0.5 </State>
 <State> 1 </State> </TopologyEntry> </Topology>
@@ -33,9 +35,10 @@ PREPARE = """set -euo pipefail
 gmm-init-mono topo 1 mono.mdl tree
 nnet3-am-init mono.mdl "$0" final.mdl
 fstcompile L.txt | fstarcsort --sort_type=olabel >L.fst
-compile-train-graphs tree final.mdl L.fst ark:text ark:graphs
 echo "G HCLG.fst" >HCLG.scp
 compile-train-graphs-fsts --transition-scale=1 --self-loop-scale=1 tree final.mdl L.fst ark:G.txt scp:HCLG.scp
+"$1" -m thconv_cli install-stand-ins stand-ins
+stand-ins/$2 | compile-train-graphs tree final.mdl L.fst ark:- ark:graphs
 """
 NETWORK = """--frame-subsampling-factor=3 --frames-per-chunk=50 --extra-left-context=0 --extra-right-context=0
     --extra-left-context-initial=-1 --extra-right-context-final=-1"""
@@ -46,6 +49,13 @@ JOBS = {
         --lattice-beam=8 --acoustic-scale=1.0 --allow-partial=true final.mdl HCLG.fst ark,s,cs:feats
         ark:/dev/null ark,t:-""",
 }
+
+
+class Outcome(NamedTuple):
+    cpu: float
+    wall: float
+    lines: list[str]
+    retries: int  # Kaldi's aligner runs the network again for each
 
 
 def prepare(model: Path, lengths: list[int]) -> str:
@@ -62,31 +72,31 @@ def prepare(model: Path, lengths: list[int]) -> str:
     Path("G.txt").write_text(f"G \n{''.join(loop)}0\n\n")
 
     frames = {f"utt{number:05}": length for number, length in enumerate(lengths)}
-    words = {key: random.integers(1, WORDS, length // FRAMES_A_WORD) for key, length in frames.items()}
-    Path("text").write_text("".join(f"{key} {' '.join(map(str, row))}\n" for key, row in words.items()))
     for name, period, dim in (
         ("feats", 1, network.input_dim),
         ("online", IVECTOR_PERIOD, network.ivector_dim),
     ):
         table = {key: random.standard_normal((-(-length // period), dim)) for key, length in frames.items()}
         thconv.write_table(f"ark:{name}", table)
-    run(["bash", "-c", PREPARE, str(model)], with_threads(1))
-    ivectors = f" --online-ivectors=ark:online --online-ivector-period={IVECTOR_PERIOD}"
-    return NETWORK + ivectors * bool(network.ivector_dim)
+    options = NETWORK
+    if network.ivector_dim:
+        options += f" --online-ivectors=ark:online --online-ivector-period={IVECTOR_PERIOD}"
+    decoding = JOBS["Decoding"].format(network=options).replace("--allow-partial=true", "")
+    run(["bash", "-c", PREPARE, str(model), sys.executable, decoding], with_threads(1))
+    return options
 
 
-def run(command: list[str], environment: dict[str, str]) -> tuple[float, float, list[str]]:
-    """CPU seconds, wall seconds, and the lines that it wrote."""
+def run(command: list[str], environment: dict[str, str]) -> Outcome:
     before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     wall, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
     if done.returncode or "Handing over" in done.stderr:
         sys.exit(done.stderr[-3000:])
-    return sum(after[:2]) - sum(before[:2]), wall, done.stdout.splitlines()
+    retries = done.stderr.count("Retrying utterance")
+    return Outcome(sum(after[:2]) - sum(before[:2]), wall, done.stdout.splitlines(), retries)
 
 
 def compare(network_options: str, repeats: int) -> None:
-    run([sys.executable, "-m", "thconv_cli", "install-stand-ins", "stand-ins"], with_threads(1))
     kaldi = with_threads(1) | {"PATH": f"{kaldi_folder()}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": ""}
     ours = kaldi | {"PATH": f"{Path('stand-ins').absolute()}:{kaldi['PATH']}"}
     ways = {
@@ -98,15 +108,14 @@ def compare(network_options: str, repeats: int) -> None:
     for job, line in JOBS.items():
         command = line.format(network=network_options).split()
         turns = [[run(command, environment) for environment in ways.values()] for _ in range(repeats)]
-        best = [
-            (min(cpu), min(wall), lines[0])
-            for cpu, wall, lines in (zip(*way, strict=True) for way in zip(*turns, strict=True))
-        ]
-        kaldi_cpu, kaldi_wall, wanted = best[0]
-        for way, (cpu, wall, lines) in zip(ways, best, strict=True):
-            times = f"{cpu:.2f}", f"{kaldi_cpu / cpu:.2f}", f"{wall:.2f}", f"{kaldi_wall / wall:.2f}"
-            rows.append((job, way, *times, f"{len(set(lines) & set(wanted))} of {len(wanted)}"))
-    print_table(("Job", "Program", "CPU s", "Speed-up", "Wall s", "Speed-up", "Utterances as Kaldi's"), rows)
+        best = [Outcome(*map(min, *runs, runs[0])) for runs in zip(*turns, strict=True)]
+        real = best[0]
+        for way, (cpu, wall, lines, retries) in zip(ways, best, strict=True):
+            times = f"{cpu:.2f}", f"{real.cpu / cpu:.2f}", f"{wall:.2f}", f"{real.wall / wall:.2f}"
+            rows.append(
+                (job, way, *times, f"{len(set(lines) & set(real.lines))} of {len(real.lines)}", retries)
+            )
+    print_table(("Job", "Program", "CPU s", "Speed-up", "Wall s", "Speed-up", "Same result", "Retries"), rows)
 
 
 def main() -> None:
