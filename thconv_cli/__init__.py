@@ -12,6 +12,8 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from .commands.common.process import keep_freed_arrays as keep_freed_arrays
     from .errors import ThconvError as ThconvError
+    from .features.model_folder import ModelFolder as ModelFolder
+    from .features.model_folder import read_model_folder as read_model_folder
     from .layer.convolution import Convolution as Convolution
     from .layer.torch_module import TimeHeightConv as TimeHeightConv
     from .lyra.conditioning import Conditioning as Conditioning
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "commands.common.process": ["keep_freed_arrays"],
     "errors": ["ThconvError"],
+    "features.model_folder": ["ModelFolder", "read_model_folder"],
     "layer.convolution": ["Convolution"],
     "layer.torch_module": ["TimeHeightConv"],
     "lyra.conditioning": ["Conditioning"],

@@ -52,5 +52,5 @@ class Value(Record):
         return hash(self._key())
 
     def _key(self) -> tuple:
-        values = (getattr(self, field.name) for field in fields(self))  # type: ignore[arg-type]
+        values = (getattr(self, field.name) for field in fields(self))
         return type(self), *(value if isinstance(value, Hashable) else id(value) for value in values)

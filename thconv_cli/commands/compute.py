@@ -7,21 +7,23 @@ import click
 from click.core import ParameterSource
 
 from ..errors import ThconvError
-from ..formats.tables import open_lookup
 from ..network.limits import MAX_CONTEXT
 from ..network.network import Network, read_network
 from ..network.runtime.chunks import ChunkOptions
-from ..network.runtime.ivectors import IvectorTables
 from ..network.runtime.stream import Stream
 from .common.logs import log
 from .common.loop import map_table
-from .common.nnet3_options import ignored_compiler_options, output_node_option, warn_of_neighbours
+from .common.nnet3_options import (
+    frames_option,
+    ignored_compiler_options,
+    network_options,
+    open_ivectors,
+    warn_of_neighbours,
+)
 from .common.options import (
     INPUT,
-    NUMBER,
     OUTPUT,
     ComputeOptions,
-    Decorator,
     command,
     compute_options,
     flag,
@@ -33,39 +35,14 @@ from .common.streaming import interleave_table, stream_table
 _NOT_FOR_STREAMING = (*(field.name for field in fields(ChunkOptions)), "online_ivectors")
 
 
-def _frames_option(
-    name: str, default: int | None, least: int | None, most: int | None, help: str
-) -> Decorator:
-    return click.option(name, type=click.IntRange(least, most), default=default, metavar="N", help=help)
-
-
 @command(
     example="""
         thconv compute --frame-subsampling-factor=3 --ivectors=scp:iv.scp final.mdl scp:feats.scp ark:out.ark
         thconv copy-feats --split=3 scp:feats.scp ark:- | thconv compute --streaming final.raw ark:- ark,t:-
     """
 )
-@_frames_option("--frame-subsampling-factor", 1, 1, MAX_CONTEXT, "Write every Nth frame; chain models use 3.")
-@_frames_option(
-    "--frames-per-chunk", None, 1, None, "Honoured where it changes the result.  [default: 50; looped, 24]"
-)
-@_frames_option("--extra-left-context", 0, 0, MAX_CONTEXT, "Frames before each chunk, beyond those required.")
-@_frames_option("--extra-right-context", 0, 0, MAX_CONTEXT, "Likewise after each chunk.")
-@_frames_option(
-    "--extra-left-context-initial", -1, None, MAX_CONTEXT, "If 0 or more, the value for the first chunk."
-)
-@_frames_option(
-    "--extra-right-context-final", -1, None, MAX_CONTEXT, "If 0 or more, the value for the last chunk."
-)
-@click.option("--ivectors", type=INPUT, metavar="RSPECIFIER", help="A vector for each utterance or speaker.")
-@click.option("--utt2spk", type=INPUT, metavar="RSPECIFIER", help="Look --ivectors up by speaker.")
-@click.option("--online-ivectors", type=INPUT, metavar="RSPECIFIER", help="A matrix for each utterance.")
-@_frames_option("--online-ivector-period", 0, 0, None, "Frames for each row of --online-ivectors.")
-@flag("--use-priors", help="Subtract the log priors that a .mdl file holds.")
-@click.option("--acoustic-scale", type=NUMBER, default=1.0, help="Then multiply by this.")
-@flag("--apply-exp", help="Then exponentiate.")
-@output_node_option
-@flag("--looped", help="Give what Kaldi's looped decoders see: recurrences run through the whole utterance.")
+@frames_option("--frame-subsampling-factor", 1, 1, MAX_CONTEXT, "Write every Nth frame; chain models use 3.")
+@network_options
 @flag("--streaming", help="Take entries with one key as pieces of an utterance, and answer each at once.")
 @flag("--interleaved", help="With --streaming: keys may alternate, and an empty matrix ends an utterance.")
 @strict_option
@@ -123,12 +100,7 @@ def main(
         return network
 
     with ExitStack() as closer:
-        tables = IvectorTables(
-            closer.enter_context(open_lookup(ivectors, "vector")) if ivectors else None,
-            closer.enter_context(open_lookup(utt2spk, "token")) if ivectors and utt2spk else None,
-            closer.enter_context(open_lookup(online_ivectors, "matrix")) if online_ivectors else None,
-            online_ivector_period,
-        )
+        tables = open_ivectors(closer, ivectors, utt2spk, online_ivectors, online_ivector_period)
         cutting = ChunkOptions(**chunking)
         if not streaming:
             map_table(rspecifier, wspecifier, load().work(tables, cutting, looped), strict=strict)

@@ -7,6 +7,7 @@ from click.core import ParameterSource
 
 from ..backends import PRECISIONS, get_backend
 from ..errors import ThconvError
+from ..features.layouts import Overrides, find_model, find_parts
 from ..formats.names import parse_input
 from ..formats.signatures import about_folder
 from ..formats.streams import open_output
@@ -21,6 +22,7 @@ from ..nnet3.objects import as_config, load, wrong_kind
 from ..plan.computation import ConvolutionComputation
 from ..plan.plan import Plan
 from ..report.facts import Facts, as_json
+from ..report.folder import folder_facts
 from ..report.lyra import StackFacts, stack_facts
 from ..report.model import model_facts
 from ..report.network import NetworkFacts, network_facts
@@ -49,6 +51,7 @@ _OPTION_IS_FOR = {
     example="""
         thconv inspect --stages --plot=plan.png conv.plan
         thconv inspect --frame-subsampling-factor=3 --profile=scp:feats.scp final.mdl
+        thconv inspect vosk-model
         thconv inspect --json lyra/wavegru
     """
 )
@@ -94,12 +97,22 @@ def main(
     """Say what will run, at what cost and with how much context.
 
     OBJECT is a convolution's config, model or component, a plan, a bare computation, an nnet3 network
-    (.raw or .mdl), or a folder of Lyra's weights. Its kind is detected.
+    (.raw or .mdl), a model folder, or a folder of Lyra's weights. Its kind is detected.
     """
     if plot:
         check_can_plot(plot)
     source = parse_input(name).shown
-    found = None if os.path.isdir(name) else load(name)
+    parts = None
+    if os.path.isdir(name) and find_model(name) and not find_prefixes(name):
+        is_given = (
+            click.get_current_context().get_parameter_source("frame_subsampling_factor")
+            != ParameterSource.DEFAULT
+        )
+        parts = find_parts(
+            name, Overrides(frame_subsampling_factor=frame_subsampling_factor if is_given else None)
+        )
+        frame_subsampling_factor = parts.frame_subsampling_factor
+    found = load(parts.model) if parts else None if os.path.isdir(name) else load(name)
     if found is not None and precision not in PRECISIONS:
         log.warning(f"--precision={precision} is for {_STACK}, but {source} is not one: ignoring it")
     backend = get_backend(
@@ -114,6 +127,8 @@ def main(
         _check_options(source, _NETWORK)
         network = Network(found, backend, frame_subsampling_factor, output_node)
         facts = _inspect_network(network, xvector, profile)
+        if parts:
+            facts = folder_facts(parts, network, facts)
     elif isinstance(found, Plan):
         _check_options(source, _PLAN)
         facts = plan_facts(found, backend, with_stages=stages)

@@ -4,8 +4,9 @@ from typing import assert_never
 
 from .convolution_text import model_sections, plan_sections
 from .facts import Facts
+from .folder import FolderFacts, parts_summary
 from .layers_text import network_sections, stack_sections
-from .layout import fitted
+from .layout import fitted, labelled
 from .lyra import StackFacts
 from .model import ModelFacts
 from .network import NetworkFacts
@@ -17,6 +18,7 @@ _KINDS = {
     "plan": "Plan",
     "computation": "Bare computation",
     "network": "Network",
+    "folder": "Model folder",
     "lyra": "Lyra conditioning stack",
 }
 
@@ -38,6 +40,8 @@ def _sections(facts: Facts) -> list[list[str]]:
             return model_sections(facts)
         case PlanFacts():
             return plan_sections(facts)
+        case FolderFacts():
+            return [labelled(parts_summary(facts.folder)), *network_sections(facts)]
         case NetworkFacts():
             return network_sections(facts)
         case StackFacts():

@@ -1,15 +1,18 @@
-"""Options that `compute` and `compute-xvector` share with each other and with Kaldi's programs."""
+"""Options that the commands that run networks share with each other and with Kaldi's programs."""
 
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
+from ...formats.tables import open_lookup
+from ...network.limits import MAX_CONTEXT
+from ...network.runtime.ivectors import IvectorTables
 from .logs import log
-from .options import BOOL, Decorator
+from .options import BOOL, INPUT, NUMBER, Decorator, combined, flag
 
 _OPTIMIZATION_SWITCHES = """allocate-from-other allow-left-merge allow-right-merge backprop-in-place
     consolidate-model-update convert-addition extend-matrices initialize-undefined move-sizing-commands
@@ -19,6 +22,62 @@ _OPTIMIZATION_NUMBERS = "max-deriv-time max-deriv-time-relative memory-compressi
 output_node_option = click.option(
     "--output-node", default="output", metavar="NAME", help="The node to write: an output, or any hidden one."
 )
+
+
+def frames_option(
+    name: str, default: int | None, least: int | None, most: int | None, help: str
+) -> Decorator:
+    return click.option(name, type=click.IntRange(least, most), default=default, metavar="N", help=help)
+
+
+network_options = combined(
+    frames_option(
+        "--frames-per-chunk",
+        None,
+        1,
+        None,
+        "Honoured where it changes the result.  [default: 50; looped, 24]",
+    ),
+    frames_option(
+        "--extra-left-context", 0, 0, MAX_CONTEXT, "Frames before each chunk, beyond those required."
+    ),
+    frames_option("--extra-right-context", 0, 0, MAX_CONTEXT, "Likewise after each chunk."),
+    frames_option(
+        "--extra-left-context-initial", -1, None, MAX_CONTEXT, "If 0 or more, the value for the first chunk."
+    ),
+    frames_option(
+        "--extra-right-context-final", -1, None, MAX_CONTEXT, "If 0 or more, the value for the last chunk."
+    ),
+    click.option(
+        "--ivectors", type=INPUT, metavar="RSPECIFIER", help="A vector for each utterance or speaker."
+    ),
+    click.option("--utt2spk", type=INPUT, metavar="RSPECIFIER", help="Look --ivectors up by speaker."),
+    click.option("--online-ivectors", type=INPUT, metavar="RSPECIFIER", help="A matrix for each utterance."),
+    frames_option("--online-ivector-period", 0, 0, None, "Frames for each row of --online-ivectors."),
+    flag("--use-priors", help="Subtract the log priors that a .mdl file holds."),
+    click.option("--acoustic-scale", type=NUMBER, default=1.0, help="Then multiply by this."),
+    flag("--apply-exp", help="Then exponentiate."),
+    output_node_option,
+    flag(
+        "--looped", help="Give what Kaldi's looped decoders see: recurrences run through the whole utterance."
+    ),
+)
+
+
+def open_ivectors(
+    closer: ExitStack,
+    ivectors: str | None,
+    utt2spk: str | None,
+    online_ivectors: str | None,
+    online_ivector_period: int,
+) -> IvectorTables:
+    """The tables that the options of these names give."""
+    return IvectorTables(
+        closer.enter_context(open_lookup(ivectors, "vector")) if ivectors else None,
+        closer.enter_context(open_lookup(utt2spk, "token")) if ivectors and utt2spk else None,
+        closer.enter_context(open_lookup(online_ivectors, "matrix")) if online_ivectors else None,
+        online_ivector_period,
+    )
 
 
 def ignored(kind: click.ParamType, names: Iterable[str]) -> Decorator:

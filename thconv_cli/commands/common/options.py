@@ -17,7 +17,7 @@ import logging
 import re
 import shlex
 from collections.abc import Callable
-from functools import wraps
+from functools import reduce, wraps
 from math import isfinite
 from typing import Any, TypeAlias, TypedDict
 
@@ -161,6 +161,11 @@ def _check_setting(setting: Setting, options: dict[str, click.Parameter], ctx: c
 def flag(name: str, *, default: bool = False, help: str = "", **more: Any) -> Decorator:
     """A boolean option: bare, or with `=true` or `=false`."""
     return click.option(name, type=BOOL, default=str(default).lower(), help=help, **more)
+
+
+def combined(*decorators: Decorator) -> Decorator:
+    """One decorator for many, in the order in which they would be written."""
+    return lambda function: reduce(lambda inner, decorate: decorate(inner), reversed(decorators), function)
 
 
 def command(*, example: str) -> Callable[[Callable[..., Any]], click.Command]:

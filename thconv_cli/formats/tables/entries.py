@@ -12,9 +12,11 @@ from ...errors import ThconvError
 from ..limits import MAX_TOKEN_BYTES
 from ..matrices import FLOAT_MATRIX_HEADER, Kind, read_array, read_float_matrix
 from ..tokens import BINARY_MARK, Reader
+from ..waves import read_audio
 
-ValueKind: TypeAlias = Kind | Literal["token"]  # a token is the speaker in an utt2spk line
-Value: TypeAlias = Any  # a float32 array, or a string for a token
+# A token is the speaker in an utt2spk line, and tokens are the utterances in a spk2utt line.
+ValueKind: TypeAlias = Kind | Literal["token", "tokens", "audio"]
+Value: TypeAlias = Any  # a float32 array, a string for a token, a list of them, or an AudioFile
 
 _KEY = re.compile(rb"[^\x00-\x20\x7f]{1,%d}" % MAX_TOKEN_BYTES)
 _USUAL_VALUE = re.compile(rb"\0B(%b)" % FLOAT_MATRIX_HEADER)
@@ -46,19 +48,25 @@ def read_entry(reader: Reader, kind: ValueKind) -> tuple[str, Value] | None:
         raise reader.unexpected(f"a key ({_KEY_RULE})")
     key = os.fsdecode(reader.read_bytes(len(word)))
     reader.context = f"key {key}"
-    if kind != "token":
-        reader.read_bytes(1, f"a {kind} after the key")
+    if kind not in ("token", "tokens"):
+        reader.read_bytes(1, f"a {kind.replace('audio', 'WAV')} after the key")
+    if kind == "audio" and reader.peek(4) != b"RIFF":
+        raise reader.unexpected("a WAV after the key (a wav.scp is read as scp:FILE)")
     return key, read_value(reader, kind)
 
 
 def read_value(reader: Reader, kind: ValueKind) -> Value:
     if "matrix" in kind and (usual := reader.take(_USUAL_VALUE)):
         return read_float_matrix(reader, usual[1])
-    if kind != "token":
+    if kind == "audio":
+        return read_audio(reader)
+    if kind != "token" and kind != "tokens":
         reader.start_object()
         return read_array(reader, kind)
     line = reader.line_number
     words = reader.read_through(b"\n").split()
+    if kind == "tokens":
+        return list(map(os.fsdecode, words))
     if len(words) != 1:
         raise reader.error(f"expected one word after the key, found {len(words)}", line)
     return os.fsdecode(words[0])
