@@ -88,7 +88,8 @@ def make_folder(model: str, minutes: float) -> None:
     run(f"""set -e
         compute-mfcc-feats {MFCC} scp:wav.scp ark:feats.ark
         compute-cmvn-stats ark:feats.ark global_cmvn.stats
-        apply-cmvn-online global_cmvn.stats ark:feats.ark ark:- | splice-feats --config=conf/splice.conf ark:- ark:- |
+        apply-cmvn-online global_cmvn.stats ark:feats.ark ark:- |
+          splice-feats --config=conf/splice.conf ark:- ark:- |
           transform-feats final.mat ark:- ark:projected.ark
         gmm-global-init-from-feats --num-gauss={GAUSSIANS} --num-gauss-init={GAUSSIANS} --num-iters=2 \
           --min-gaussian-occupancy=0 --remove-low-count-gaussians=false ark:projected.ark final.dubm

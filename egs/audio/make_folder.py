@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""make_folder.py DIR: writes DIR/model, a folder that tells three synthetic vowels apart, and DIR/vowels.wav."""
+"""make_folder.py DIR: writes DIR/model, which tells three synthetic vowels apart, and DIR/vowels.wav."""
 
 import subprocess
 import sys

@@ -126,7 +126,8 @@ def read_clips(audio: str, segments: str | None = None, spk2utt: str | None = No
         else:
             fetchers = ((key, partial(_whole, find, key)) for key in (() if spk2utt else files))
         if spk2utt:
-            listed, speakers = dict(fetchers), closer.enter_context(read_table(spk2utt, "tokens"))
+            listed: dict[str, Any] = dict(fetchers)
+            speakers = closer.enter_context(read_table(spk2utt, "tokens"))
             other: Callable = partial(_unlisted, segments) if segments else partial(_whole, find)
             clips = (
                 (key, Clip(key, listed.get(key) or partial(other, key), speaker))
