@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 import soundfile
 from harness import hardware, print_table, with_threads
-from networks import kaldi_folder, utterance_lengths
+from processes import kaldi_folder, utterance_lengths
 
 import thconv_cli as thconv
 from thconv_cli.formats.tokens import save_array

@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 import numpy as np
 from harness import hardware, print_table, with_threads
-from networks import FRAMES_A_SECOND, IVECTOR_PERIOD, kaldi_folder, utterance_lengths
+from processes import FRAMES_A_SECOND, IVECTOR_PERIOD, kaldi_folder, utterance_lengths
 
 import thconv_cli as thconv
 

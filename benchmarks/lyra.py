@@ -22,7 +22,6 @@ from harness import best_seconds, hardware, print_table, sgemm_gflops
 from thconv_cli import Conditioning, ConditioningWeights
 from thconv_cli.lyra.architecture import LAYERS, PRECISIONS, SILENCE_VALUE, VECTORS_PER_FRAME
 
-TARGETS = {"thconv float": 2.0, "thconv bfloat16": 2.0, "thconv fixed16": 1.4}  # yardsticks, one thread
 TOLERANCES = {"thconv bfloat16": 0.05, "thconv fixed16": 0.05}  # from float; the peers must be within 1e-4
 STREAMED_FRAMES = 60
 
@@ -163,7 +162,7 @@ def check(contenders: dict[str, Contender], feats: np.ndarray) -> None:
             last = np.stack([contender.at_step(step) for step in range(0, 640, 640 // VECTORS_PER_FRAME)])
         for got in contender.compute(feats), last:
             error = np.abs(got - expected[-len(got) :]).max() / np.abs(expected).max()
-            if not error <= TOLERANCES.get(name, 1e-4):
+            if not error <= TOLERANCES.get(name.partition(",")[0], 1e-4):
                 raise SystemExit(f"{name} is off by {error:.2g} of the largest value")
 
 
@@ -190,7 +189,6 @@ def measure(contenders: dict[str, Contender], feats: np.ndarray, rounds: int) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--model", help="a folder of Lyra's weights; by default, random ones of their shape")
-    parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--frames", type=int, default=500, help="in an offline call")
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
@@ -199,13 +197,14 @@ def main() -> None:
     shape = args.frames, weights.num_features
     feats = np.random.default_rng(0).uniform(SILENCE_VALUE, 1, shape).astype(np.float32)
     contenders: dict[str, Contender] = {
-        f"thconv {precision}": Conditioning(weights, precision=precision, num_threads=args.threads)
+        f"thconv {precision}{label}": Conditioning(weights, precision=precision, num_threads=threads)
         for precision in PRECISIONS
+        for threads, label in ((1, ""), (2, ", two threads"))
     }
     peers = {
-        "torch, dense": Torch(weights, args.threads),
-        "onnxruntime, dense": OnnxRuntime(weights, args.threads),
-        "scipy, CSR (one thread)": Scipy(weights),
+        "torch, dense": Torch(weights, 1),
+        "onnxruntime, dense": OnnxRuntime(weights, 1),
+        "scipy, CSR": Scipy(weights),
     }
     contenders |= peers
     check(contenders, feats[:12])
@@ -217,19 +216,18 @@ def main() -> None:
     yardstick = 2 * multiply_adds / gflops / 1e9
     best_peer = np.min([times[name] for name in peers], axis=0)
 
-    print(f"{hardware()}; {args.threads} thread(s); {'released' if args.model else 'random'} weights.")
+    print(f"{hardware()}; {'released' if args.model else 'random'} weights.")
     print(
         f"Yardstick: {multiply_adds:,} multiply-adds at {gflops:.0f} GFLOP/s, {1e6 * yardstick:.1f} us. "
         f"Each pair is one frame a call / {args.frames} frames a call.\n"
     )
     print_table(
-        ["Implementation", "us a frame", "Yardsticks", "Target", "Speed against the best peer"],
+        ["Implementation", "us a frame", "Yardsticks", "Speed against the best peer"],
         [
             [
                 name,
                 "{:.0f} / {:.0f}".format(*1e6 * pair),
                 "{:.2f} / {:.2f}".format(*pair / yardstick),
-                TARGETS.get(name, "") if args.threads == 1 else "",
                 "{:.1f} / {:.1f}".format(*best_peer / pair),
             ]
             for name, pair in times.items()

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from .lyra.weights import ConditioningWeights as ConditioningWeights
     from .network.network import Network as Network
     from .network.network import read_network as read_network
+    from .network.runtime.stream import Stream as Stream
+    from .network.runtime.stream import StreamPool as StreamPool
     from .nnet3.objects import read_object as read_object
     from .nnet3.objects import write_object as write_object
     from .plan.compile import compile_grid as compile_grid
@@ -52,6 +54,7 @@ _EXPORTS = {
     "lyra.conditioning": ["Conditioning"],
     "lyra.weights": ["ConditioningWeights"],
     "network.network": ["Network", "read_network"],
+    "network.runtime.stream": ["Stream", "StreamPool"],
     "plan.compile": ["compile_grid"],
     "plan.computation": ["ConvolutionComputation", "ConvolutionStep"],
     "plan.grid": ["get_computation_io", "get_indexes_for_computation"],

@@ -8,8 +8,9 @@ import pytest
 
 from tests.tables import assert_same, load, random_entries, save
 from thconv_cli import ThconvError
-from thconv_cli.commands.common.loop import Skip, stream_table
+from thconv_cli.commands.common.streaming import stream_table
 from thconv_cli.formats.tokens import load_array, save_array
+from thconv_cli.walk import Skip
 
 EMPTY = np.zeros((0, 0), np.float32)
 
@@ -162,7 +163,7 @@ def test_streaming_follows_the_keys(workdir, caplog):
     with caplog.at_level("INFO"):
         stream_table("ark:in.ark", "ark:out.ark", OneRowLate, strict=False)
     assert_same(load("ark:out.ark"), [("a", np.array(rows)) for rows in ([[1], [2]], [[3]], [[6]])])
-    assert caplog.messages[1:] == ["Done 2 utterances, failed for 1"]
+    assert caplog.messages[-1] == "Done 2 utterances, failed for 1"
     with pytest.raises(ThconvError, match=r"skipped in ark:in\.ark: it has no i-vector"):
         stream_table("ark:in.ark", "ark:out.ark", OneRowLate, strict=True)
 

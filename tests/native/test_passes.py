@@ -54,8 +54,8 @@ def test_heights_and_frames(isa, algorithm):
 def test_every_tile_size_on_both_axes(isa, monkeypatch, taps, stride):
     offsets = tuple(range(taps))
     computation = make_computation((9, 17), 13, grid(offsets, offsets), (stride, stride), frames=13, images=2)
-    uncached = choice.choose_form.__wrapped__
-    monkeypatch.setattr("thconv_cli.backends.native.kernel.choose_form", uncached)
+    monkeypatch.setattr("thconv_cli.backends.native.kernel.choose_form", choice.choose_form.__wrapped__)
+    monkeypatch.setattr(choice, "_choose_tiling", choice._choose_tiling.__wrapped__)
     # Each size is paired with the smallest, which keeps the error within what the chooser allows.
     for sizes in [pair for size in range(2, 7) for pair in ((size, 1), (1, size))]:
         pairs = {

@@ -36,7 +36,7 @@ from .common.options import (
     example="""
         thconv compute-audio vosk-model speech.wav ark,t:-
         thconv compute-audio --looped --spk2utt=ark:spk2utt exp/tdnn_online scp:wav.scp ark:out.ark
-        thconv compute-audio --mfcc-config=mfcc.conf --extractor-dir=extractor exp/tdnn speech.flac ark:-
+        thconv compute-audio --mfcc-config=mfcc.conf --extractor-dir=extractor exp/tdnn speech.flac ark,t:-
     """
 )
 @click.option("--spk2utt", type=INPUT, metavar="RSPECIFIER", help="Adapt to speakers, and go in this order.")

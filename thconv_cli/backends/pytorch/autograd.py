@@ -64,7 +64,7 @@ class _Layer:
         self.computation = compile_for_frames(
             self.model, step, -(-_TYPICAL_ROWS // step), 1, max_memory_mb
         ).computation
-        self.passes, self.native = choose_form(self.computation), native and _HAS_KERNELS
+        self.passes, self.native = choose_form(self.computation), native
         self.block = step // gcd(step, self.model.time_offsets_modulus)  # the frames that make one row
 
     def result_shape(self, which: int, first: Tensor, num_frames: int) -> tuple[int, ...]:
@@ -89,7 +89,7 @@ class _Layer:
     ) -> Tensor:
         """On matrices as a `Kernel` takes them."""
         tensors = (first, second) if bias is None else (first, second, bias)
-        if self.native and all(t.is_cpu and t.dtype == torch.float32 for t in tensors):
+        if self.native and _HAS_KERNELS and all(t.is_cpu and t.dtype == torch.float32 for t in tensors):
             a, b, *vector = (tensor.detach().resolve_neg().contiguous().numpy() for tensor in tensors)
             kernel = self._kernel(np.zeros((0, 0)) if which == _BY_WEIGHT else b, *vector)
             if which == _BY_WEIGHT:
