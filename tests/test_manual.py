@@ -10,6 +10,7 @@ import pytest
 
 import thconv_cli
 from tests.conftest import ROOT
+from tests.features.helpers import RATE, extraction_config, speech, write, write_vosk
 from tests.tables import save
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -55,6 +56,12 @@ def users_folder(workdir, kaldi, program, monkeypatch):
     plan = thconv_cli.compile_plan(model, [(0, t, 0) for t in range(3)], [(0, 1, 0)])
     thconv_cli.write_object(plan, "conv.plan")
     thconv_cli.ConditioningWeights.random(40, 16, 12, density=0.5).write("lyra/wavegru")
+    write_vosk("vosk-model")
+    pytest.importorskip("onnx")
+    pytest.importorskip("soundfile").write("speech.wav", speech(1), RATE)
+    write("wav.scp", "utt speech.wav\n")
+    write("spk2utt", "speaker utt\n")
+    write("ivector_extractor.conf", extraction_config("vosk-model/ivector"))
 
 
 # tests/pytorch runs the examples of torch.md, and checks that the model learns.

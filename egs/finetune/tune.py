@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""tune.py MODEL RSPECIFIER MODEL-OUT WSPECIFIER: trains on all utterances but the last, and writes its output."""
+"""tune.py MODEL RSPECIFIER MODEL-OUT WSPECIFIER: the last utterance is held out."""
 
 import sys
 
@@ -7,7 +7,7 @@ import torch
 
 import thconv_cli as thconv
 
-SUBSAMPLING, BANDS, EPOCHS = 3, 8, 20
+SUBSAMPLING, BANDS, EPOCHS = 3, 8, 60
 
 
 def loss_of(module: torch.nn.Module, feats: torch.Tensor) -> torch.Tensor:
@@ -19,7 +19,7 @@ def main(model: str, rspecifier: str, model_out: str, wspecifier: str) -> None:
     module = thconv.read_network(model, SUBSAMPLING).to_torch()
     table = {key: torch.tensor(feats) for key, feats in thconv.read_table(rspecifier)}
     *training, held_out = table.values()
-    optimizer = torch.optim.Adam(module.parameters(), lr=3e-3)
+    optimizer = torch.optim.Adam(module.parameters(), lr=1e-3)
 
     before = loss_of(module, held_out).item()
     for feats in training * EPOCHS:

@@ -250,3 +250,14 @@ def test_stand_ins_take_kaldis_place(program, small, workdir, name, kind):
     done = subprocess.run(command, env=os.environ | {"PATH": path}, capture_output=True, text=True)
     assert done.returncode == 0 and "LOG (thconv compute" in done.stderr, done.stderr
     assert [key for key, _ in entries("out", kind)] == ["a", "b"]
+
+
+def test_a_network_that_looks_ahead_optionally_cannot_run_looped(thconv, small, workdir):
+    ahead = SMALL_MODEL.replace(
+        "component=relu input=tdnn", "component=relu input=Sum(tdnn, IfDefined(Offset(relu, 2)))"
+    )
+    (workdir / "ahead").write_text(ahead)
+    error = thconv(
+        "compute", "--looped", "--ivectors=ark:ivectors", "ahead", "ark:feats", "ark:out", status=1
+    ).error
+    assert "cannot run looped" in error and "(relu)" in error

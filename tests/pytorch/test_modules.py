@@ -212,6 +212,7 @@ def test_the_examples_in_the_manual(torch_device, workdir):
     after.load_state_dict(torch.load("tuned.pt", map_location="cpu"))
     assert loss_of(after) < loss_of(before)
     assert after.cnn1.conv.weight.equal(before.cnn1.conv.weight)
+    assert loss_of(read_network("tuned.mdl", 3).to_torch()).isclose(loss_of(after))
 
 
 TRAINABLE_MODEL = """<Nnet3>

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from tests.features.helpers import network as folder_network
 from tests.network.helpers import save
 from tests.network.twin import RandomNetwork
 from thconv_cli import read_network
@@ -161,3 +162,17 @@ def test_a_profile_counts_the_frames_that_each_layer_computed(make, facts):
     assert list(work) == [layer["name"] for layer in found["layers"]]
     # The outputs are at t = 0 to 27 and 0 to 9, and each reads cnn at t - 1 and t + 3.
     assert (work["tdnn"], work["cnn.conv"], work["speaker"]) == (14 * 400, (32 + 14) * 180, 2 * 30)
+
+
+def test_a_recurrence_is_one_layer_that_is_drawn_and_timed(facts, workdir, rng):
+    pytest.importorskip("matplotlib")
+    Path("raw").write_text(folder_network(5, recurrent=True))
+    save("feats", {"a": rng.standard_normal((30, 5))})
+    found = facts("--profile=ark:feats", "--plot=plot.png", "raw")
+    [(loop, timed)] = (
+        pair
+        for pair in zip(found["layers"], found["profile"]["layers"], strict=True)
+        if pair[0]["operation"] == "recurrence"
+    )
+    assert (loop["time_offsets"], loop["multiply_adds"]) == ([-3], 4 * 4) and timed["seconds"] > 0
+    assert Path("plot.png").stat().st_size and "recurrent" in found["warnings"][0]

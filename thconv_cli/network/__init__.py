@@ -4,5 +4,6 @@ ops            what a node can compute
 graph          the nodes of a model, optimised and scheduled
 runtime        runs them on a backend
 torch_module   runs them with gradients
+export         writes them as ONNX
 network        holds these together
 """
