@@ -136,7 +136,7 @@ def read_clips(audio: str, segments: str | None = None, spk2utt: str | None = No
             )
         else:
             clips = ((key, Clip(key, fetch, object())) for key, fetch in fetchers)
-        return Derived(audio, clips, lambda: None, closer.pop_all())
+        return Derived(spk2utt or segments or audio, clips, lambda: None, closer.pop_all())
 
 
 def _one_file(rxfilename: str) -> dict[str, AudioFile]:
