@@ -14,7 +14,8 @@ from .nodes import INPUT, IVECTOR, OUTPUT, Graph, constant_nodes
 
 _TIME_ZERO = range(1)  # where the i-vector is given, and where constant nodes are computed
 _MOST_WORKS_KEPT = 64
-_FRAMES_WORTH_A_COPY = 24  # reading a node past its ends copies it, which must save this many frames
+# Reading a node past its ends copies it. That must save this many frames, and this share of all.
+_FRAMES_WORTH_A_COPY, _SHARE_WORTH_A_COPY = 24, 1 / 8
 
 
 class Work(NamedTuple):
@@ -128,7 +129,8 @@ class Schedule:
             if name in varying and name not in (INPUT, OUTPUT):
                 slack = times.step - 1  # so that a time on the grid lies at or beyond each end
                 distinct = clip(times, varying[name].start - slack, varying[name].stop + slack)
-                if distinct and (len(times) - len(distinct)) * times.step >= _FRAMES_WORTH_A_COPY:
+                worth = max(_FRAMES_WORTH_A_COPY / times.step, _SHARE_WORTH_A_COPY * len(times))
+                if distinct and len(times) - len(distinct) >= worth:
                     times = distinct
                     work.repeating.add(name)
             work.times[name] = times

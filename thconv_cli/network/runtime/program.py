@@ -19,7 +19,7 @@ from ..ops.times import FOREVER, Edge
 
 # A block of frames gives the widest node about this many values, so that narrow networks make few calls.
 # Wide ones stream their weights once a block: under 768 frames that measured slower, and over it no faster.
-_BLOCK_VALUES = 1 << 19
+_BLOCK_VALUES = 1 << 20
 _BLOCK_FRAMES = 768, 8192
 _MOST_BLOCK_VALUES = 1 << 26
 

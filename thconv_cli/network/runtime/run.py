@@ -64,14 +64,15 @@ class Run:
                 self._tapes[IVECTOR].append(frames[..., program.dims[INPUT] :])
             frames = frames[..., : program.dims[INPUT]]
         self._tapes[INPUT].append(frames)
+        is_last = not self._tapes[INPUT].pending  # then nothing waits, and nothing is kept
         # As in Kaldi, a NaN or an overflow just shows in the result.
         with np.errstate(all="ignore"), self._backend.running():
             for name in program.functions:
-                if times := self._ready(name):
+                if times := self._tapes[name].pending if is_last else self._ready(name):
                     self._tapes[name].append(values := self._compute(name, times))
                     output = values if name == OUTPUT else None
                 for source in program.last_read_by.get(name, ()):
-                    self._forget(source)
+                    self._tapes[source].clear() if is_last else self._forget(source)
             self._forget(OUTPUT)
         return self._backend.zeros((0, self._num_images, program.dims[OUTPUT])) if output is None else output
 

@@ -79,6 +79,9 @@ class Tape:
             self._pieces = [self._joined()[dropped:]]
         self._held = self._held[dropped:]
 
+    def clear(self) -> None:
+        self._held, self._pieces = self._held[:0], []
+
     def _joined(self) -> Array:
         if len(self._pieces) > 1:
             self._pieces = [self._backend.concat(self._pieces, 0)]
