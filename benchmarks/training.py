@@ -49,6 +49,7 @@ def main() -> None:
     parser.add_argument("model", nargs="?", metavar="MODEL")
     args = parser.parse_args()
     torch.set_num_threads(1)
+    thconv.keep_freed_arrays()  # so that neither is timed on page faults
     layer = thconv.TimeHeightConv(thconv.ConvolutionModel.from_config(LAYER))
     steps = [step_of(layer, torch.randn(BATCH, FRAMES, HEIGHT * FILTERS, requires_grad=True))]
     ours, *theirs = best_in_turns(

@@ -160,14 +160,16 @@ INLINE void multiply_fixed_rows(const int rows, const struct product *p, ptrdiff
     vi32 sums[ROWS][2];
     FOR_UNROLLED(i, rows)
         sums[i][0] = sums[i][1] = (vi32){0};
+    struct row_walk walk = start_walk(a, stride, rows);
     for (ptrdiff_t k = 0; k < pairs; k++, b += PANEL) {
         vi32 weights[2] = {(vi32)load(b), (vi32)load(b + LANES)};
         FOR_UNROLLED(i, rows) {
             int32_t pair;
-            memcpy(&pair, a + i * stride + k, sizeof pair);
+            memcpy(&pair, row_at(&walk, i), sizeof pair);
             FOR_UNROLLED(v, 2)
                 sums[i][v] = add_pair_products(sums[i][v], (vi32){0} + pair, weights[v]);
         }
+        walk_on(&walk, 1, rows);
         __builtin_prefetch((const void *)ahead.address, 0, 2);
         ahead.address += ahead.step;
     }

@@ -29,16 +29,28 @@ class Buffer:
     space: int = SCRATCH
     offset: int = 0
     last_use: int = -1
+    home: "View | None" = None  # where in another buffer it lies, if it has no room of its own
 
 
 class View(NamedTuple):
     buffer: Buffer
     layout: np.ndarray
 
+    @property
+    def is_movable(self) -> bool:
+        """Whether it is a whole result that may yet be written anywhere."""
+        is_whole = self.layout.flags.c_contiguous and self.layout.size == self.buffer.layout.size
+        return is_whole and self.buffer.space == SCRATCH and not self.buffer.home
+
 
 class _Operand(NamedTuple):
     buffer: Buffer
     numbers: tuple[int, ...]  # its offset in the buffer, two strides and its width
+
+    def at_home(self) -> "_Operand":
+        if not (home := self.buffer.home):
+            return self
+        return _Operand(home.buffer, (self.numbers[0] + _offset(home), *self.numbers[1:])).at_home()
 
 
 class Recorder:
@@ -60,6 +72,13 @@ class Recorder:
         self._constants.append(array.ravel())
         self._num_constants += array.size
         return View(buffer, array)
+
+    def move(self, view: View, target: View) -> None:
+        """A copy or, where it can, an order to compute it there in the first place."""
+        if view.is_movable and target.layout.flags.c_contiguous and view.layout.shape == target.layout.shape:
+            view.buffer.home = target
+        else:
+            self.add_map("copy", [target, view])
 
     def add_map(self, operation: str, views: list[View]) -> None:
         """One that works value by value. The first view is its result, to which the others broadcast."""
@@ -83,6 +102,10 @@ class Recorder:
     def finish(self) -> tuple[np.ndarray, np.ndarray, int]:
         """The instructions, the constants, and the size of the scratch space."""
         table = np.zeros((len(self._instructions), 3 + 4 * 5), np.int32)
+        for number, (_, operands) in enumerate(self._instructions):
+            operands[:] = map(_Operand.at_home, operands)
+            for operand in operands:
+                operand.buffer.last_use = number
         size, live = 0, list[Buffer]()
         for number, (head, operands) in enumerate(self._instructions):
             if (result := operands[0].buffer).space == SCRATCH and result not in live:
@@ -119,8 +142,6 @@ class Recorder:
     ) -> None:
         if len(self._instructions) >= _MOST_INSTRUCTIONS:
             raise NotRecordable
-        for view in views:
-            view.buffer.last_use = len(self._instructions)
         operands = [_Operand(view.buffer, own) for view, own in zip(views, numbers, strict=True)]
         self._instructions.append(((OPERATIONS.index(operation), *counts), operands))
 

@@ -10,7 +10,7 @@ from .. import _kernels
 from ..array_ops import Array, ArrayOps
 from ..repeated import Repeated
 from .memory import aligned_empty, run_with_workspace, workspace
-from .recorder import CONSTANTS, SCRATCH, NotRecordable, Recorder
+from .recorder import CONSTANTS, NotRecordable, Recorder
 from .traced import Traced
 
 _CALLS_BEFORE_RECORDING = 2  # recording costs about as much as three calls' Python
@@ -89,12 +89,8 @@ class Replayed(Repeated):
         ]
         outputs = self.function(*inputs)
         for space, output in enumerate(outputs, CONSTANTS + 1 + len(inputs)):
-            target = recorder.new(output.shape, space)
             view = output.view if isinstance(output, Traced) else recorder.constant(output)
-            if view.buffer.space == SCRATCH and view.layout is view.buffer.layout:
-                view.buffer.space = space  # so it is written where it is wanted
-            else:
-                recorder.add_map("copy", [target, view])
+            recorder.move(view, recorder.new(output.shape, space))
         table, constants, scratch_size = recorder.finish()
         capsule = _kernels.record(self._budget[0], table, tuple(recorder.products))
         return _Recording(capsule, constants, scratch_size, tuple(output.shape for output in outputs))

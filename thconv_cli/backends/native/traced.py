@@ -103,7 +103,9 @@ class Traced(NDArrayOperatorsMixin):
         result, start = Traced(self.recorder, self.recorder.new(tuple(shape))), 0
         for part in parts:
             place = slice(start, start := start + part.shape[axis])
-            self._mapped("copy", [part], result[(slice(None),) * (axis % len(shape)) + (place,)])
+            self.recorder.move(
+                self._view_of(part), result[(slice(None),) * (axis % len(shape)) + (place,)].view
+            )
         return result
 
     def _reduced(self, operation: str, axis: int, keepdims: bool) -> "Traced":

@@ -19,7 +19,7 @@ struct direct_call {
 struct column {
     const struct pass *pass;
     const struct run *runs, *runs_end;
-    const float *weights, *zeros;
+    const float *weights;
     ptrdiff_t column, filter;
 };
 
@@ -32,23 +32,29 @@ INLINE void convolve_rows(const int rows, const int vectors, const struct column
         sums[i][0] = sums[i][1] = (vf32){0};
     for (const struct run *run = c->runs; run < c->runs_end; run++) {
         ptrdiff_t first = row + run->shift * c->pass->images;
-        const float *a[ROWS];
-        FOR_UNROLLED(i, rows) {
-            bool inside = (size_t)(first + i) < (size_t)in.rows;
-            a[i] = inside ? in.data + (first + i) * in.stride + run->column : c->zeros;
-        }
-        const float *b = c->weights + (ptrdiff_t)run->weight_row * PANEL;
-        multiply(rows, vectors, sums, a, 1, b, PANEL, run->length, ahead);
+        if (0 <= first && first < in.rows)
+            multiply(rows, vectors, sums, in.data + first * in.stride + run->column, in.stride, 1,
+                     c->weights + (ptrdiff_t)run->weight_row * PANEL, PANEL, run->length, ahead);
     }
     FOR_UNROLLED(i, rows)
         finish(vectors, sums[i], c->pass, row + i, c->column, c->filter);
+}
+
+/* So many of `count` rows, from `row` on, that each run reads them all inside the input or all outside. */
+INLINE ptrdiff_t short_of_an_edge(const struct column *c, ptrdiff_t row, ptrdiff_t count)
+{
+    for (const struct run *run = c->runs; run < c->runs_end; run++) {
+        ptrdiff_t first = row + run->shift * c->pass->images, edge = first < 0 ? 0 : c->pass->in.rows;
+        count = first < edge ? MIN(count, edge - first) : count;
+    }
+    return count;
 }
 
 static void convolve_column(const struct column *c, struct range rows, struct lookahead ahead)
 {
     bool wide = c->pass->filters_out - c->filter > LANES;
     for (ptrdiff_t row = rows.begin, count; row < rows.end; row += count) {
-        count = next_rows(rows.end - row);
+        count = next_rows(short_of_an_edge(c, row, rows.end - row));
 #define CALL(n) (wide ? convolve_rows(n, 2, c, row, &ahead) : convolve_rows(n, 1, c, row, &ahead))
         WITH_CONSTANT(count, ROWS, CALL)
 #undef CALL
@@ -61,7 +67,6 @@ static void direct_apply_job(void *context, int thread, int threads)
     const struct pass *pass = call->pass;
     const struct direct *form = call->form;
     ptrdiff_t panel_floats = call->depth * PANEL;
-    float *zeros = memset(scratch_of(&call->schedule, thread), 0, call->depth * sizeof(float));
 
     FOR_MY_PIECES(number, &call->schedule, thread, threads) {
         struct piece piece = piece_at(&call->schedule, number);
@@ -73,7 +78,6 @@ static void direct_apply_job(void *context, int thread, int threads)
                     form->runs + form->starts[height],
                     form->runs + form->starts[height + 1],
                     pass->weights + panel * panel_floats,
-                    zeros,
                     height * pass->filters_out,
                     panel * PANEL,
                 };
@@ -94,7 +98,6 @@ static ptrdiff_t direct_apply(const struct pass *pass, const struct direct *form
         .block = call.depth * pass->filters_out <= CACHED_WEIGHTS ? FEW_ROWS : MANY_ROWS,
         .panels = CEIL_DIV(pass->filters_out, PANEL),
         .multiply_adds = (double)pass->out.rows * pass->out.cols * call.depth,
-        .fixed_floats = call.depth,
     };
     ptrdiff_t wanted = make_schedule(&call.schedule, demand, resources);
     if (!wanted)

@@ -42,12 +42,41 @@ INLINE struct lookahead look_ahead(const float *from, ptrdiff_t floats, ptrdiff_
     return (struct lookahead){(uintptr_t)from, MIN(step, LINE * (ptrdiff_t)sizeof(float))};
 }
 
-/* sums[i][...] += a[i][k * a_step] * b[k * b_step + ...], for each k below `depth`. */
-INLINE void multiply(const int rows, const int vectors, vf32 sums[ROWS][2], const float *const a[ROWS],
-                     ptrdiff_t a_step, const float *b, ptrdiff_t b_step, ptrdiff_t depth,
+/* Evenly spaced rows, as a pointer to every third. x86 reaches the other two in an address. Left to itself,
+ * GCC keeps all twelve, runs out of registers, and parks some where fetching them stalls a multiplier. */
+struct row_walk {
+    const float *thirds[ROWS / 3];
+    ptrdiff_t stride;
+};
+
+INLINE struct row_walk start_walk(const float *first, ptrdiff_t stride, const int rows)
+{
+    struct row_walk walk = {.stride = stride * sizeof(float)};
+    FOR_UNROLLED(i, CEIL_DIV(rows, 3))
+        walk.thirds[i] = first + 3 * i * stride;
+    return walk;
+}
+
+INLINE const float *row_at(const struct row_walk *walk, const int i)
+{
+    return (const float *)((const char *)walk->thirds[i / 3] + i % 3 * walk->stride);
+}
+
+INLINE void walk_on(struct row_walk *walk, ptrdiff_t step, const int rows)
+{
+    FOR_UNROLLED(i, CEIL_DIV(rows, 3)) {
+        walk->thirds[i] += step;
+        if (!__builtin_constant_p(walk->stride))
+            __asm__("" : "+r"(walk->thirds[i]));
+    }
+}
+
+/* sums[i][...] += a[i * a_stride + k * a_step] * b[k * b_step + ...], for each k below `depth`. */
+INLINE void multiply(const int rows, const int vectors, vf32 sums[ROWS][2], const float *a,
+                     ptrdiff_t a_stride, ptrdiff_t a_step, const float *b, ptrdiff_t b_step, ptrdiff_t depth,
                      struct lookahead *ahead)
 {
-
+    struct row_walk walk = start_walk(a, a_stride, rows);
 #pragma GCC unroll 2
     for (ptrdiff_t k = 0; k < depth; k++) {
         vf32 weights[2];
@@ -55,7 +84,8 @@ INLINE void multiply(const int rows, const int vectors, vf32 sums[ROWS][2], cons
             weights[v] = load(b + k * b_step + v * LANES);
         FOR_UNROLLED(i, rows)
             FOR_UNROLLED(v, vectors)
-                sums[i][v] += a[i][k * a_step] * weights[v];
+                sums[i][v] += *row_at(&walk, i) * weights[v];
+        walk_on(&walk, a_step, rows);
         __builtin_prefetch((const void *)ahead->address, 0, 2);
         ahead->address += ahead->step;
     }
@@ -75,14 +105,12 @@ INLINE void multiply_rows(const int rows, const int vectors, const struct produc
                           struct lookahead *ahead)
 {
     vf32 sums[ROWS][2];
-    const float *a[ROWS];
     float *c = p->c + first * p->c_stride;
-    FOR_UNROLLED(i, rows) {
-        a[i] = p->a + (first + i) * p->a_stride;
+    FOR_UNROLLED(i, rows)
         FOR_UNROLLED(v, vectors)
             sums[i][v] = (vf32){0};
-    }
-    multiply(rows, vectors, sums, a, p->a_step, p->b, p->b_step, p->depth, ahead);
+    multiply(rows, vectors, sums, p->a + first * p->a_stride, p->a_stride, p->a_step, p->b, p->b_step,
+             p->depth, ahead);
     FOR_UNROLLED(i, rows)
         FOR_UNROLLED(v, vectors) {
             float *to = c + i * p->c_stride + v * LANES;

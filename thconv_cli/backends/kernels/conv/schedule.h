@@ -45,7 +45,7 @@ INLINE struct range share(ptrdiff_t count, ptrdiff_t part, ptrdiff_t parts)
 /* Fill in the schedule. Returns 0, or the size of workspace to ask for. */
 static ptrdiff_t make_schedule(struct schedule *s, struct demand d, const struct resources *resources)
 {
-    ptrdiff_t least_floats = ROUND_UP(d.fixed_floats + ROWS * d.unit_floats, LINE);
+    ptrdiff_t least_floats = ROUND_UP(MAX(1, d.fixed_floats + ROWS * d.unit_floats), LINE);
     ptrdiff_t threads = MIN(resources->threads, d.multiply_adds / THREAD_WORK);
     threads = MAX(1, MIN(threads, resources->limit / least_floats));
     if (d.unit_floats) {
