@@ -16,6 +16,7 @@ from ..ops.times import round_up
 from .ivectors import LoopedIvectors, OnlineIvectors
 
 OFFLINE_CHUNK, LOOPED_CHUNK = 50, 24  # Kaldi's defaults
+_SHORT_CHUNK = 100  # filling up the last of these costs less than a pass of its own over the weights
 _FRAMES_A_CHUNK_COSTS = 16  # beside its own and its context, for the Python that handles it
 
 
@@ -101,7 +102,7 @@ def cut_utterance(
     size = round_up(options.frames_per_chunk or num_frames, lcm(schedule.step, schedule.modulus))
     invisible, fill_up, varying = _chunks_are_invisible(schedule, size, options), False, None
     if isinstance(ivectors, OnlineIvectors):
-        fill_up = invisible and size <= 2 * (even_size or 0)
+        fill_up = invisible and size <= max(_SHORT_CHUNK, 2 * (even_size or 0))
     elif invisible and even_size:
         size, fill_up = even_size, True
     elif invisible:

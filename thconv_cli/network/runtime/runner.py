@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import accumulate, groupby, islice
+from itertools import accumulate, groupby
 from math import ceil
 from typing import NamedTuple
 
@@ -149,12 +149,14 @@ class Runner(Value):
         def blocks(batching: Batching) -> Iterator[Callable[[], None]]:
             frames = program.backend.upload(feats)
             block_frames = batching.how_many(program.widest, otherwise=program.block_frames)
-            for (window, *_), alike in groupby(tasks, shape):
+            for (window, *_), group in groupby(tasks, shape):
                 count = block_frames // len(window) or 1
                 if program.schedule.is_recurrent:
                     count = max(count, _RECURRENT_IMAGES)
-                while images := list(islice(alike, count)):
-                    yield from self._side_by_side(frames, images, block_frames)
+                alike = list(group)
+                count = ceil(len(alike) / ceil(len(alike) / count))
+                for first in range(0, len(alike), count):
+                    yield from self._side_by_side(frames, alike[first : first + count], block_frames)
 
         def evaluate(batching: Batching) -> None:
             """A device starts each block before the last one's rows are stored, so that it does not idle."""
