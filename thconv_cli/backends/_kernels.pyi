@@ -43,6 +43,13 @@ def gradient(
 def record(isa: str, instructions: ndarray, products: tuple, /) -> object: ...
 def replay(resources: tuple, recording: object, spaces: tuple, num_steps: int, /) -> int: ...
 
+# Online i-vectors. features/solver.py has the twins, and kernels/ivector.h describes the arrays.
+
+def add_weighted(isa: str, total: ndarray, table: ndarray, used: ndarray, weights: ndarray, /) -> None: ...
+def conjugate_gradients(
+    isa: str, lower: ndarray, diagonal: float, vectors: ndarray, steps: int, /
+) -> None: ...
+
 # Lyra's stack. lyra/native_engine.py packs the layers, and kernels/lyra.h describes them.
 
 def lyra_stack(num_features: int, fixed: bool, input_scale: float, layers: tuple, /) -> tuple[object, int]:

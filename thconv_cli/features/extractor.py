@@ -14,10 +14,7 @@ from ..formats.tokens import Reader, load_array, load_one
 from .cmvn import CmvnOptions, read_stats
 from .settings import from_settings, option, read_settings, require, spelt
 
-UNUSED_OPTIONS = (
-    "use_most_recent_ivector",
-    "greedy_ivector_extractor",
-)  # ivector-extract-online2 too ignores them
+UNUSED_OPTIONS = "use_most_recent_ivector", "greedy_ivector_extractor"  # Kaldi's program too ignores them
 _MOST_CONTEXT = 1000
 
 
@@ -64,8 +61,7 @@ class Extractor:
 
     `projection` is (spliced frames * D, K), and `offset` is added after it.
     `gaussians` is (2 K, G): times [z, z * z], plus `constants`, it gives log-likelihoods.
-    `linear` is (G, K, I), SigmaInv M. `quadratic` has for each Gaussian the lower triangle of M' SigmaInv M,
-    and `unpacking` (I, I) says where each element of the square lies in that.
+    `linear` is (G, K, I), SigmaInv M. `quadratic` has for each Gaussian the lower triangle of M' SigmaInv M.
     """
 
     def __init__(self, files: ExtractorFiles, options: IvectorOptions) -> None:
@@ -98,9 +94,6 @@ class Extractor:
                 f"{files.diag_ubm} has {len(self.constants)} of dimension {len(self.gaussians) // 2}, and "
                 f"{files.lda_matrix} has {len(lda)} rows. Are they of one extractor?"
             )
-        lower = np.tri(self.dim, dtype=bool)
-        self.unpacking = np.empty((self.dim, self.dim), np.intp)
-        self.unpacking[lower] = self.unpacking.T[lower] = np.arange(lower.sum())
 
 
 def _read_ubm(reader: Reader) -> tuple[np.ndarray, np.ndarray]:

@@ -15,8 +15,8 @@ from ..errors import ThconvError
 from ..formats.signatures import about_columns
 from .cmvn import OnlineCmvn, total_stats
 from .extractor import Extractor
+from .solver import fastest_solver
 
-_STEPS = 15
 _BLOCK = 250  # frames, whose likelihoods then stay in the cache
 _PITCH_COLUMNS = 3
 
@@ -48,16 +48,15 @@ class Ivectors:
         self._extractor, self._options = extractor, extractor.options
         self._speaker, self._count_all = speaker or Speaker.new(extractor), count_all
         self._cmvn = OnlineCmvn(extractor.cmvn, extractor.global_stats, self._speaker.cmvn_stats.copy())
-        self._context = np.zeros(
-            (2, 0, extractor.feature_dim)
-        )  # normalized and raw frames, still to be spliced
+        # Normalized and raw frames, still to be spliced.
+        self._context = np.zeros((2, 0, extractor.feature_dim))
         self._weights = np.zeros(0)  # of the frames that are not yet projected
         # The frames that no row has seen: posteriors, and projected features.
         self._unseen = [np.zeros((0, dim), np.float32) for dim in extractor.linear.shape[:2]]
         self._frames_to_next_row, self._started = 1, False
         self._prior = np.zeros(extractor.dim)
         self._prior[0] = extractor.prior_offset
-        self._solution = self._prior
+        self._solution, self._solver = self._prior, fastest_solver()
 
     def push(self, feats: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         self._weights = np.concatenate([self._weights, np.ones(len(feats)) if weights is None else weights])
@@ -67,10 +66,8 @@ class Ivectors:
             self._speaker.cmvn_stats += total_stats(raw)
             both = np.stack([self._cmvn.push(raw), raw])
             if not self._started:
-                self._context, self._started = (
-                    both[:, :1].repeat(self._extractor.splice.left_context, 1),
-                    True,
-                )
+                self._context = both[:, :1].repeat(self._extractor.splice.left_context, 1)
+                self._started = True
             rows += self._rows(both)
         return np.array(rows, np.float32).reshape(-1, self._extractor.dim)
 
@@ -136,35 +133,16 @@ class Ivectors:
         posteriors = posteriors[:, used]
         counts = posteriors.sum(0)
         speaker.count += float(counts.sum())
-        speaker.quadratic += counts @ extractor.quadratic[used]
-        speaker.linear += (posteriors.T @ projected).ravel() @ extractor.linear[used].reshape(
-            -1, extractor.dim
-        )
+        self._solver.add_weighted(speaker.quadratic, extractor.quadratic, used, counts)
+        self._solver.add_weighted(speaker.linear, extractor.linear, used, posteriors.T @ projected)
 
     def _solve(self) -> np.ndarray:
         speaker, max_count = self._speaker, self._options.max_count
         prior_scale = max(1, speaker.count / max_count) if max_count else 1
-        matrix = speaker.quadratic.take(self._extractor.unpacking)
-        matrix.ravel()[:: len(matrix) + 1] += prior_scale
         if speaker.count > 0:
-            self._solution = _conjugate_gradients(
-                matrix, speaker.linear + prior_scale * self._prior, self._solution
-            )
+            target = speaker.linear + prior_scale * self._prior
+            self._solution = self._solver.solve(speaker.quadratic, prior_scale, target, self._solution)
         return self._solution - self._prior
-
-
-def _conjugate_gradients(matrix: np.ndarray, target: np.ndarray, start: np.ndarray) -> np.ndarray:
-    residual = target - matrix.dot(start)
-    solution, direction, size = start, residual, residual.dot(residual)
-    for _ in range(_STEPS):
-        if size < 1e-200:
-            break
-        change = matrix.dot(direction)
-        step = size / direction.dot(change)
-        solution, residual = solution + step * direction, residual - step * change
-        size, previous = residual.dot(residual), size
-        direction = residual + size / previous * direction
-    return solution
 
 
 def extract(

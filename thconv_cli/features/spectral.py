@@ -134,9 +134,8 @@ class Spectra:
             samples = samples + np.float32(self._options.dither) * self._noise.standard_normal(
                 len(samples), np.float32
             )
-        self._computer.accept_waveform(
-            self._options.sample_frequency, samples.data
-        )  # twice as fast as an array
+        # It reads a memoryview twice as fast as an array.
+        self._computer.accept_waveform(self._options.sample_frequency, samples.data)
         return self._ready()
 
     def finish(self) -> np.ndarray:

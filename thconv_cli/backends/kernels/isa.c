@@ -1,6 +1,7 @@
 #include "isa.h"
 
 #include "conv.h"
+#include "ivector.h"
 #include "rows.h"
 
 /* These lists match ISAS in setup.py. An entry is a name, the set whose float kernels it shares, and a test.
@@ -19,11 +20,12 @@
 #define EACH_ISA(X) X(baseline, baseline, true)
 #endif
 
-#define DECLARE(isa, base, test)                       \
-    extern const struct conv_kernels thc_conv_##base;  \
-    extern const struct fixed_kernels thc_fixed_##isa; \
-    row_kernel thc_rows_##base;                        \
-    thc_job thc_lyra_##base;                           \
+#define DECLARE(isa, base, test)                            \
+    extern const struct conv_kernels thc_conv_##base;       \
+    extern const struct fixed_kernels thc_fixed_##isa;      \
+    extern const struct ivector_kernels thc_ivector_##base; \
+    row_kernel thc_rows_##base;                             \
+    thc_job thc_lyra_##base;                                \
     static bool runs_##isa(void);
 EACH_ISA(DECLARE)
 
@@ -34,6 +36,7 @@ EACH_ISA(DECLARE)
     }
 EACH_ISA(TEST)
 
-#define ENTRY(isa, base, test) \
-    {#isa, runs_##isa, &thc_conv_##base, &thc_fixed_##isa, thc_rows_##base, thc_lyra_##base},
+#define ENTRY(isa, base, test)                                                                             \
+    {#isa,           runs_##isa, &thc_conv_##base, &thc_fixed_##isa, &thc_ivector_##base, thc_rows_##base, \
+     thc_lyra_##base},
 const struct isa thc_isas[] = {EACH_ISA(ENTRY){.name = NULL}};

@@ -11,6 +11,7 @@ struct isa {
     bool (*runs_here)(void);
     const struct conv_kernels *conv;
     const struct fixed_kernels *fixed;
+    const struct ivector_kernels *ivector;
     row_kernel *rows;
     thc_job *lyra; /* its context is a struct lyra_push */
 };

@@ -1,7 +1,8 @@
 /* thconv_cli.backends._kernels. Its functions are described in _kernels.pyi. */
 #include "binding.h"
 
-extern PyMethodDef thc_conv_functions[], thc_replay_functions[], thc_lyra_functions[];
+extern PyMethodDef thc_conv_functions[], thc_replay_functions[], thc_ivector_functions[],
+    thc_lyra_functions[];
 
 static PyObject *isas(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
 {
@@ -26,6 +27,7 @@ PyMODINIT_FUNC PyInit__kernels(void)
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddFunctions(module, thc_conv_functions) < 0 ||
                    PyModule_AddFunctions(module, thc_replay_functions) < 0 ||
+                   PyModule_AddFunctions(module, thc_ivector_functions) < 0 ||
                    PyModule_AddFunctions(module, thc_lyra_functions) < 0))
         Py_CLEAR(module);
     return module;
