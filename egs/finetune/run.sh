@@ -15,14 +15,13 @@ chosen=${THCONV:-}
 if [[ -z $chosen ]] && ! "$python" -c 'import onnx, torch' 2>/dev/null; then
   "$here/../../bin/setup" onnx,torch
 fi
-feats=ark:$here/../demo/data/feats.ark
 
 echo "1. Fine-tuning"
 "$python" "$here/../network/make_model.py" >"$dir/start.raw"
-"$python" "$here/tune.py" "$dir/start.raw" "$feats" "$dir/tuned.raw" "ark:$dir/module.ark" 2>>"$dir/log"
+"$python" "$here/tune.py" "ark:$here/../demo/data/feats.ark" "$dir" 2>>"$dir/log"
 
 echo "2. The written file"
-thconv compute --frame-subsampling-factor=3 "$dir/tuned.raw" "$feats" "ark:$dir/output.ark"
+thconv compute --frame-subsampling-factor=3 "$dir/tuned.raw" "ark:$dir/feats.ark" "ark:$dir/output.ark"
 thconv compare --strict --tolerance=1e-3 "ark:$dir/output.ark" "ark:$dir/module.ark"
 echo "   it gives what the torch module did"
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""tune.py MODEL RSPECIFIER MODEL-OUT WSPECIFIER: the last utterance is held out."""
+"""tune.py RSPECIFIER DIR: from DIR/start.raw to tuned.raw, feats.ark and the module's output, module.ark."""
 
 import sys
 
@@ -7,7 +7,7 @@ import torch
 
 import thconv_cli as thconv
 
-SUBSAMPLING, BANDS, EPOCHS = 3, 8, 60
+SUBSAMPLING, BANDS, EPOCHS = 3, 8, 20
 
 
 def loss_of(module: torch.nn.Module, feats: torch.Tensor) -> torch.Tensor:
@@ -15,9 +15,11 @@ def loss_of(module: torch.nn.Module, feats: torch.Tensor) -> torch.Tensor:
     return torch.nn.functional.nll_loss(module(feats), bands.argmax(1))
 
 
-def main(model: str, rspecifier: str, model_out: str, wspecifier: str) -> None:
-    module = thconv.read_network(model, SUBSAMPLING).to_torch()
-    table = {key: torch.tensor(feats) for key, feats in thconv.read_table(rspecifier)}
+def main(rspecifier: str, folder: str) -> None:
+    module = thconv.read_network(f"{folder}/start.raw", SUBSAMPLING).to_torch()
+    normalized = {key: (x - x.mean(0)) / x.std(0) for key, x in thconv.read_table(rspecifier)}
+    thconv.write_table(f"ark:{folder}/feats.ark", normalized)
+    table = {key: torch.tensor(feats) for key, feats in normalized.items()}
     *training, held_out = table.values()
     optimizer = torch.optim.Adam(module.parameters(), lr=1e-3)
 
@@ -31,8 +33,9 @@ def main(model: str, rspecifier: str, model_out: str, wspecifier: str) -> None:
     if not after < before:
         sys.exit("The loss did not fall")
 
-    module.write_model(model_out)
-    thconv.write_table(wspecifier, {key: module(feats).detach().numpy() for key, feats in table.items()})
+    module.write_model(f"{folder}/tuned.raw")
+    outputs = {key: module(feats).detach().numpy() for key, feats in table.items()}
+    thconv.write_table(f"ark:{folder}/module.ark", outputs)
 
 
 if __name__ == "__main__":

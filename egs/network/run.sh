@@ -36,9 +36,8 @@ thconv compute --frames-per-chunk=1000000 "${options[@]}" "$model" "ark:$dir/fea
 echo "   it agrees with the offline result for whole utterances"
 
 echo "4. Kaldi"
-kaldi=$(type -ap nnet3-compute | while read -r program; do
-  [[ $program -ef $here/../../bin/kaldi/nnet3-compute ]] || echo "$program" # not thconv's stand-in
-done | sed -n 1p) || true
+kaldi=$(command -v nnet3-info) || true # a program that has no stand-in
+kaldi=${kaldi:+$(dirname "$kaldi")/nnet3-compute}
 if [[ -n $kaldi ]]; then
   "$kaldi" --use-gpu=no "${options[@]}" "$model" "ark:$dir/feats.ark" "ark:$dir/kaldi.ark" 2>>"$dir/log"
   thconv compare --strict --tolerance=1e-3 "ark:$dir/offline.ark" "ark:$dir/kaldi.ark"

@@ -180,3 +180,11 @@ def test_what_the_file_cannot_hold_is_refused(kaldi, workdir, rng, change, compl
     with pytest.raises(ThconvError, match=complaint):
         module.write_model("binary.raw")
     assert Path("binary.raw").read_bytes() == before
+
+
+def test_a_network_under_autocast_and_twice_backward(module):
+    feats, ivectors = torch.randn(2, 6, 2), torch.randn(2, 1)
+    wanted = module(feats, ivectors)
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(module(feats, ivectors).float(), wanted, atol=0.2, rtol=0.02)
+    assert torch.autograd.gradgradcheck(module.double(), (feats.double().requires_grad_(), ivectors.double()))
