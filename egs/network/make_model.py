@@ -39,7 +39,7 @@ def convolution(filters_in: int, subsample: int) -> tuple[str, str]:
 
 
 def affine(dim_in: int, dim_out: int) -> tuple[str, str]:
-    return "FixedAffineComponent", weights(dim_out, dim_in)
+    return "AffineComponent", f"<LearningRate> 0.001 {weights(dim_out, dim_in)}"
 
 
 def nonlinearity(kind: str, dim: int) -> tuple[str, str]:
