@@ -28,7 +28,7 @@ struct product;
 struct lookahead;
 
 struct fixed_kernels {
-    /* Row i goes to to + i * to_stride, which may be where it is. Its last float is at `last`. */
+    /* Row i goes to to + i * to_stride. Its last float is at `last`. */
     void (*round_rows)(struct matrix from, float *to, ptrdiff_t to_stride, ptrdiff_t last);
     void (*round_panel)(const float *panel, ptrdiff_t depth, float *to);
     /* As multiply_panel, with a and b rounded. */

@@ -2,6 +2,7 @@
  * and transform back while the products are still in cache. */
 #pragma once
 
+#include "direct_fixed.h"
 #include "gradient.h"
 #include "tiles.h"
 
@@ -56,6 +57,11 @@ INLINE ptrdiff_t best_block(const struct pass *pass)
     return weights <= CACHED_WEIGHTS ? 12 : weights <= 4 * CACHED_WEIGHTS ? 24 : 48;
 }
 
+INLINE ptrdiff_t input_pitch(const struct pass *pass)
+{
+    return pass->fixed ? rounded_pitch(pass) : odd_pitch(pass->filters_in);
+}
+
 struct winograd_call {
     const struct pass *pass;
     const struct winograd *form;
@@ -96,16 +102,19 @@ static void apply_block(const struct pass *pass, const struct winograd *form, st
                         const struct tile_scratch *s)
 {
     ptrdiff_t tiles = piece.units.end - piece.units.begin;
-    struct at_points inputs = lay_out_points(s->rest, tiles, odd_pitch(pass->filters_in));
+    struct at_points inputs = lay_out_points(s->rest, tiles, input_pitch(pass));
     struct at_points products = lay_out_points(s->rest + pass->points * inputs.point_stride, tiles, STRIP);
 
     for (ptrdiff_t i = 0; i < tiles; i++) {
-        struct matrix rows = {inputs.data + i * inputs.tile_stride, pass->points, pass->filters_in,
-                              inputs.point_stride};
-        to_points(&s->in, tile_at(pass, form, piece.units.begin + i), s->zeros, s->half, rows.data,
-                  rows.stride);
-        if (pass->fixed)
-            pass->fixed->round_rows(rows, rows.data, rows.stride, inputs.tile_stride - 1);
+        struct tile tile = tile_at(pass, form, piece.units.begin + i);
+        float *to = inputs.data + i * inputs.tile_stride;
+        if (pass->fixed) { /* the floats pass through the products' place, which is not yet in use */
+            struct matrix rows = {products.data, pass->points, pass->filters_in, odd_pitch(pass->filters_in)};
+            to_points(&s->in, tile, s->zeros, s->half, rows.data, rows.stride);
+            pass->fixed->round_rows(rows, to, inputs.point_stride, inputs.tile_stride - 1);
+        } else {
+            to_points(&s->in, tile, s->zeros, s->half, to, inputs.point_stride);
+        }
     }
 
     for (ptrdiff_t panel = piece.panels.begin; panel < piece.panels.end; panel += STRIP / PANEL) {
@@ -141,8 +150,9 @@ static ptrdiff_t winograd_apply(const struct pass *pass, const struct winograd *
         .block = best_block(pass),
         .panels = CEIL_DIV(pass->filters_out, PANEL),
         .multiply_adds = (double)tiles * pass->points * pass->filters_in * pass->filters_out,
-        .fixed_floats = tile_scratch_floats(pass, form) + 2 * pass->points * LINE,
-        .unit_floats = pass->points * (odd_pitch(pass->filters_in) + STRIP),
+        .fixed_floats = tile_scratch_floats(pass, form) +
+                        pass->points * (2 * LINE + (pass->fixed ? odd_pitch(pass->filters_in) : 0)),
+        .unit_floats = pass->points * (input_pitch(pass) + STRIP),
     };
     ptrdiff_t wanted = make_schedule(&call.schedule, demand, resources);
     if (!wanted)
