@@ -1,6 +1,6 @@
 """Decoding and alignment through the stand-ins, beside Kaldi's real programs, as whole processes.
 
-    python benchmarks/decoding.py [--minutes=1] [--repeats=2] MODEL...
+    python benchmarks/decoding.py [--minutes=3] [--repeats=2] MODEL...
 
 MODEL is a raw chain network, such as a CNN-TDNN. It gets a phone for every two outputs and a loop of random
 words, and runs on random features, with online i-vectors if it takes any. The options are those that
@@ -120,7 +120,7 @@ def compare(network_options: str, repeats: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--minutes", type=float, default=1, help="of speech")
+    parser.add_argument("--minutes", type=float, default=3, help="of speech")
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("models", nargs="+", type=lambda name: Path(name).absolute(), metavar="MODEL")
     args = parser.parse_args()
