@@ -11,9 +11,9 @@ from .conftest import ROOT
 # A part imports only from itself and those before it. "*" stands for a package's modules that are not named.
 ORDERS = {
     "thconv_cli": """errors records arguments formats tables plan nnet3 backends walk layer network
-        lyra features report commands *""",
+        lyra features folder report commands *""",
     "thconv_cli.formats": "* tables",
-    "thconv_cli.network": "limits ops graph runtime *",
+    "thconv_cli.network": "limits ops graph compiled offline live training export *",
     "thconv_cli.commands": "common *",
 }
 
@@ -99,7 +99,7 @@ def test_no_modules_import_each_other_in_a_circle(imports):
     [
         ("plan.model", "from ..report import text", "report.text"),
         ("formats.tokens", "from .tables import read_table", "formats.tables.__init__"),
-        ("network.graph.nodes", "from ..runtime.run import Run", "network.runtime.run"),
+        ("network.graph.nodes", "from ..offline.run import Run", "network.offline.run"),
         ("network.ops.base", "import thconv_cli.network.network", "network.network"),
         ("commands.common.logs", "from .. import main", "commands.main"),
     ],

@@ -12,16 +12,16 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from .commands.common.process import keep_freed_arrays as keep_freed_arrays
     from .errors import ThconvError as ThconvError
-    from .features.model_folder import ModelFolder as ModelFolder
-    from .features.model_folder import read_model_folder as read_model_folder
+    from .folder.model_folder import ModelFolder as ModelFolder
+    from .folder.model_folder import read_model_folder as read_model_folder
     from .layer.convolution import Convolution as Convolution
     from .layer.torch_module import TimeHeightConv as TimeHeightConv
     from .lyra.conditioning import Conditioning as Conditioning
     from .lyra.weights import ConditioningWeights as ConditioningWeights
+    from .network.live.stream import Stream as Stream
+    from .network.live.stream import StreamPool as StreamPool
     from .network.network import Network as Network
     from .network.network import read_network as read_network
-    from .network.runtime.stream import Stream as Stream
-    from .network.runtime.stream import StreamPool as StreamPool
     from .nnet3.objects import read_object as read_object
     from .nnet3.objects import write_object as write_object
     from .plan.compile import compile_grid as compile_grid
@@ -48,13 +48,13 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "commands.common.process": ["keep_freed_arrays"],
     "errors": ["ThconvError"],
-    "features.model_folder": ["ModelFolder", "read_model_folder"],
+    "folder.model_folder": ["ModelFolder", "read_model_folder"],
     "layer.convolution": ["Convolution"],
     "layer.torch_module": ["TimeHeightConv"],
     "lyra.conditioning": ["Conditioning"],
     "lyra.weights": ["ConditioningWeights"],
     "network.network": ["Network", "read_network"],
-    "network.runtime.stream": ["Stream", "StreamPool"],
+    "network.live.stream": ["Stream", "StreamPool"],
     "plan.compile": ["compile_grid"],
     "plan.computation": ["ConvolutionComputation", "ConvolutionStep"],
     "plan.grid": ["get_computation_io", "get_indexes_for_computation"],

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from .arguments import as_float32, as_pairs
 from .backends.batching import Batching
-from .errors import ThconvError
+from .errors import Message, Option, ThconvError
 from .formats.tables import Table
 from .records import Value
 
@@ -22,7 +22,7 @@ _SECONDS_TO_WAIT = 0.02
 _log = logging.getLogger(__name__)
 
 
-class Skip(Exception):
+class Skip(Message, Exception):
     """Raised while handling an utterance, with the reason, to pass over it."""
 
 
@@ -61,7 +61,9 @@ class Walk:
         """`result`, which under --strict must be finite."""
         if self.strict and not np.isfinite(result).all():
             index = np.argwhere(~np.isfinite(result))[0].tolist()
-            raise ThconvError(f"the result is {result[tuple(index)]} at {index}, which --strict forbids")
+            raise ThconvError(
+                f"the result is {result[tuple(index)]} at {index}, which {Option('strict', True)} forbids"
+            )
         return result
 
     @contextmanager
@@ -72,12 +74,13 @@ class Walk:
             yield
         except Skip as reason:
             if self.strict:
-                raise ThconvError(f"{place}: {reason}, and --strict forbids a skip") from None
-            _log.warning(f"Skipping {place}: {reason}")
+                raise ThconvError(
+                    f"{reason.text}, and {Option('strict', True)} forbids a skip", (place,)
+                ) from None
+            _log.warning(Message(f"Skipping {place}: {reason.text}"))
             self.failed += 1
         except ThconvError as error:
-            error.args = (f"{place}: {error}",)
-            raise
+            raise error.at(place) from None
 
     def _entries(self, table: Any) -> Iterable[tuple[str, Any]]:
         return as_pairs(table)

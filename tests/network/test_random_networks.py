@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from thconv_cli import ThconvError, read_network
-from thconv_cli.network.runtime.chunks import ChunkOptions
-from thconv_cli.network.runtime.ivectors import OnlineIvectors
-from thconv_cli.network.runtime.runner import Runner
+from thconv_cli.network.offline.chunks import ChunkOptions
+from thconv_cli.network.offline.ivectors import OnlineIvectors
+from thconv_cli.network.offline.runner import Runner
 
 from .helpers import assert_close, assert_same_table, save
 from .twin import RandomNetwork

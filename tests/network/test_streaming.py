@@ -12,8 +12,8 @@ import pytest
 from thconv_cli import ThconvError, read_network
 from thconv_cli.formats.tables.reading import archive_entries
 from thconv_cli.formats.tokens import Reader
-from thconv_cli.network.runtime.stepper import Stepper
-from thconv_cli.network.runtime.stream import Stream
+from thconv_cli.network.live.stepper import Stepper
+from thconv_cli.network.live.stream import Stream
 
 from .helpers import assert_close, entries, save, small_output
 from .twin import RandomNetwork

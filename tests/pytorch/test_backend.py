@@ -27,7 +27,7 @@ from thconv_cli.backends.base import Epilogue
 from thconv_cli.layer.frames import EDGES, FrameRows
 from thconv_cli.layer.layer import Layer
 from thconv_cli.layer.rows import ListedRows
-from thconv_cli.network.runtime.ivectors import OnlineIvectors
+from thconv_cli.network.offline.ivectors import OnlineIvectors
 
 torch = pytest.importorskip("torch")
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from tests.network.helpers import assert_close, entries, save
 from thconv_cli import read_network
 from thconv_cli.commands.stand_ins.batch_chunks import batch_work
-from thconv_cli.network.runtime.chunks import ChunkOptions
-from thconv_cli.network.runtime.ivectors import IvectorTables
+from thconv_cli.network.offline.chunks import ChunkOptions
+from thconv_cli.network.offline.ivectors import IvectorTables
 from thconv_cli.walk import Walk
 
 NETWORK = """

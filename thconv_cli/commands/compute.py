@@ -8,9 +8,9 @@ from click.core import ParameterSource
 
 from ..errors import ThconvError
 from ..network.limits import MAX_CONTEXT
+from ..network.live.stream import Stream
 from ..network.network import Network, read_network
-from ..network.runtime.chunks import ChunkOptions
-from ..network.runtime.stream import Stream
+from ..network.offline.chunks import ChunkOptions
 from .common.logs import log
 from .common.loop import map_table
 from .common.nnet3_options import (

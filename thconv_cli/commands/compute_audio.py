@@ -7,13 +7,13 @@ from typing import Any
 import click
 
 from ..features.extra import library
-from ..features.front_end import Feed, FrontEnd
-from ..features.layouts import Overrides, find_parts
 from ..features.recordings import read_clips
+from ..folder.front_end import Feed, FrontEnd
+from ..folder.layouts import Overrides, find_parts
 from ..formats.tables import write_table
 from ..network.limits import MAX_CONTEXT
 from ..network.network import read_network
-from ..network.runtime.chunks import ChunkOptions
+from ..network.offline.chunks import ChunkOptions
 from ..report.folder import parts_facts, parts_summary
 from .common.audio_options import clip_options
 from .common.logs import log

@@ -4,7 +4,7 @@ import click
 
 from ..network.limits import MAX_CONTEXT
 from ..network.network import read_network
-from ..network.runtime.chunks import XvectorOptions
+from ..network.offline.chunks import XvectorOptions
 from .common.logs import log
 from .common.loop import map_table
 from .common.nnet3_options import ignored, ignored_compiler_options, output_node_option

@@ -7,7 +7,7 @@ from click.core import ParameterSource
 
 from ..backends import PRECISIONS, get_backend
 from ..errors import ThconvError
-from ..features.layouts import Overrides, find_model, find_parts
+from ..folder.layouts import Overrides, find_model, find_parts
 from ..formats.names import parse_input
 from ..formats.signatures import about_folder
 from ..formats.streams import open_output

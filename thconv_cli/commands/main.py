@@ -125,7 +125,7 @@ def run(args: Sequence[str], before_import: Callable[[list[str]], None] = lambda
         except BrokenPipeError:
             return 128 + signal.SIGPIPE
         except (ThconvError, OSError) as error:
-            log.error(str(error))
+            log.error(error)
         except MemoryError as error:
             log.error(f"out of memory: {error}".removesuffix(": "))
         return _FAULT_STATUS.get(name, 1)

@@ -20,6 +20,7 @@ from ..formats.tokens import open_reader
 from ..nnet3.descriptors import Descriptor
 from ..nnet3.nnet import Nnet, NodeLine
 from ..walk import Entries, Walk, Work
+from .compiled.program import Program
 from .graph.live import with_ivector_of_each_frame
 from .graph.lower import followed_by, lower, modulus
 from .graph.meanings import lacks_statistics
@@ -28,11 +29,9 @@ from .graph.optimise import optimise
 from .graph.recurrence import folded
 from .graph.schedule import Schedule
 from .limits import MAX_CONTEXT
-from .ops.frame_ops import Activation, ScaleOffset
-from .ops.time_ops import AtTimeZero, Pool
-from .ops.times import round_up
-from .ops.timing import Either, Recurrence
-from .runtime.chunks import (
+from .live.stepper import Stepper
+from .live.stream import Stream, StreamPool
+from .offline.chunks import (
     LOOPED_CHUNK,
     OFFLINE_CHUNK,
     ChunkOptions,
@@ -40,14 +39,15 @@ from .runtime.chunks import (
     is_causal,
     looped_ivectors,
 )
-from .runtime.ivectors import IvectorTables, OnlineIvectors
-from .runtime.program import Program
-from .runtime.runner import Runner
-from .runtime.stepper import Stepper
-from .runtime.stream import Stream, StreamPool
+from .offline.ivectors import IvectorTables, OnlineIvectors
+from .offline.runner import Runner
+from .ops.frame_ops import Activation, ScaleOffset
+from .ops.time_ops import AtTimeZero, Pool
+from .ops.times import round_up
+from .ops.timing import Either, Recurrence
 
 if TYPE_CHECKING:
-    from .torch_module import NetworkModule
+    from .training.torch_module import NetworkModule
 
 _log = logging.getLogger(__name__)
 
@@ -261,7 +261,7 @@ class Network:
 
         Given `outputs`, it returns a tuple of those nodes' values instead, with no priors or scale.
         """
-        from .torch_module import NetworkModule
+        from .training.torch_module import NetworkModule
 
         graph, parts = self.graph, []
         if outputs := [outputs] if isinstance(outputs, str) else list(outputs):

@@ -4,9 +4,9 @@ import os
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ..errors import ThconvError
-from ..features.front_end import FrontEnd
-from ..features.layouts import Parts
+from ..errors import ThconvError, for_shell
+from ..folder.front_end import FrontEnd
+from ..folder.layouts import Parts
 from ..network.network import Network
 from .network import NetworkFacts
 
@@ -36,7 +36,7 @@ def folder_facts(parts: Parts, network: Network, facts: NetworkFacts) -> FolderF
         front_end = FrontEnd(parts, network)
         warnings = front_end.warnings
     except ThconvError as error:
-        front_end, warnings = None, [str(error)]
+        front_end, warnings = None, [for_shell(error)]
     changes: dict[str, Any] = {
         "kind": "folder",
         "warnings": warnings + facts.warnings,

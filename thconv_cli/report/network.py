@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from ..errors import ThconvError, located
+from ..network.compiled.program import Program
 from ..network.graph.lower import lower
 from ..network.graph.nodes import OUTPUT, Graph, Node, with_bodies
 from ..network.graph.schedule import Schedule
@@ -17,7 +18,6 @@ from ..network.ops.frame_ops import Activation, Append
 from ..network.ops.scan import Scan
 from ..network.ops.times import ALWAYS, FAR, FOREVER, Edge, TimeSet, Window, round_up
 from ..network.ops.timing import Either, Recurrence
-from ..network.runtime.program import Program
 from ..nnet3.nnet import Nnet
 from .profile import Profile
 

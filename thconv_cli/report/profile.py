@@ -9,11 +9,11 @@ import numpy as np
 
 from ..backends.base import Array
 from ..lyra.conditioning import Conditioning
+from ..network.compiled.program import Program
 from ..network.graph.nodes import OUTPUT, Graph
+from ..network.offline.chunks import ChunkOptions, XvectorOptions
+from ..network.offline.runner import Runner
 from ..network.ops.base import Function, Tap
-from ..network.runtime.chunks import ChunkOptions, XvectorOptions
-from ..network.runtime.program import Program
-from ..network.runtime.runner import Runner
 
 _LYRA_FRAMES_A_PUSH = 256  # the released model's output is 96 kB a frame
 

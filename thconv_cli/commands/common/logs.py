@@ -10,6 +10,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from ...errors import for_shell
+
 log = logging.getLogger("thconv_cli")
 
 _LABELS = {logging.DEBUG: "VLOG[1]", logging.INFO: "LOG", logging.WARNING: "WARNING"}
@@ -30,7 +32,8 @@ class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if self.clear_terminal:
             self.clear_terminal()
-        print_line(f"{_LABELS.get(record.levelno, 'ERROR')} ({self.program}) {record.getMessage()}")
+        text = record.getMessage() if record.args else for_shell(record.msg)
+        print_line(f"{_LABELS.get(record.levelno, 'ERROR')} ({self.program}) {text}")
 
 
 handler = _Handler()

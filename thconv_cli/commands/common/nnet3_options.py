@@ -10,7 +10,7 @@ from click.core import ParameterSource
 
 from ...formats.tables import open_lookup
 from ...network.limits import MAX_CONTEXT
-from ...network.runtime.ivectors import IvectorTables
+from ...network.offline.ivectors import IvectorTables
 from .logs import log
 from .options import BOOL, INPUT, NUMBER, Decorator, combined, flag
 

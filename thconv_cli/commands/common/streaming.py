@@ -13,7 +13,7 @@ from .logs import log
 from .loop import Utterances, with_progress
 
 if TYPE_CHECKING:
-    from ...network.runtime.stream import StreamPool
+    from ...network.live.stream import StreamPool
 
 _KEYS_REMEMBERED = 1000
 

@@ -9,10 +9,10 @@ from math import ceil, lcm
 import numpy as np
 
 from ...network.graph.schedule import Schedule
+from ...network.offline.chunks import OFFLINE_CHUNK, Chunk, ChunkOptions, is_causal
+from ...network.offline.ivectors import IvectorTables, OnlineIvectors
+from ...network.offline.runner import Runner, Utterance
 from ...network.ops.times import round_up
-from ...network.runtime.chunks import OFFLINE_CHUNK, Chunk, ChunkOptions, is_causal
-from ...network.runtime.ivectors import IvectorTables, OnlineIvectors
-from ...network.runtime.runner import Runner, Utterance
 from ...walk import Work
 
 

@@ -18,8 +18,8 @@ from ...formats.tables import open_lookup, read_table, write_table
 from ...formats.tables.specifiers import is_specifier, parse_rspecifier, parse_wspecifier
 from ...formats.tokens import open_reader
 from ...network.network import Network
-from ...network.runtime.chunks import ChunkOptions, XvectorOptions
-from ...network.runtime.ivectors import IvectorTables
+from ...network.offline.chunks import ChunkOptions, XvectorOptions
+from ...network.offline.ivectors import IvectorTables
 from ...nnet3.nnet import Nnet
 from ...walk import Work
 from ..common.config_files import normalize

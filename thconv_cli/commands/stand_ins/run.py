@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import click
 
-from ...errors import ThconvError
+from ...errors import ThconvError, for_shell
 from ..common.logs import handler, log, print_line
 from .command_line import CommandLine, added_options
 from .programs import PROGRAMS
@@ -44,7 +44,7 @@ def stand_in(
 
         job = Job(program, options, line.among(program.search_options), line.arguments)
     except Exception as error:  # whatever it is, a bug of ours included, Kaldi may yet do the job
-        reason = error.format_message() if isinstance(error, click.UsageError) else str(error)
+        reason = error.format_message() if isinstance(error, click.UsageError) else for_shell(error)
         real.take_over(reason or repr(error))
     if job.settings["print_args"]:
         print_line(shlex.join([name, *args]))
@@ -52,5 +52,5 @@ def stand_in(
     try:
         return job.run()
     except ThconvError as error:
-        log.error(str(error))
+        log.error(error)
         return _KALDIS_FAULT_STATUS

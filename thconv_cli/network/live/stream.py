@@ -123,7 +123,7 @@ class StreamPool:
                 stream = self._streams.get(key) or Stream(self._stepper, ivectors.get(key))
                 checked.append((key, stream, stream.checked(pieces.get(key, ()), ivectors.get(key))))
             except ThconvError as error:
-                raise ThconvError(f"stream {key}: {error}") from None
+                raise error.at(f"stream {key}") from None
         for key, stream, arguments in checked:
             self._streams[key] = stream
             stream.accept(*arguments)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ThconvError
-from ..nnet3.components import Component
+from ...errors import ThconvError
+from ...nnet3.components import Component
 
 # The tokens that an array may have come from. No component has two of one list.
 _TOKENS = {

@@ -102,4 +102,4 @@ def _looked_up(table: Mapping[str, ArrayLike], key: str, num_axes: int) -> Array
         if not re.search("expected a (vector|matrix).*, found a .*(matrix|vector)", str(error)):
             raise
         other = "matrices go with --online-ivectors" if num_axes == 1 else "vectors go with --ivectors"
-        raise ThconvError(f"{error}; {other}") from None
+        raise ThconvError(f"{error.text}; {other}") from None

@@ -6,13 +6,13 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ..errors import ThconvError
+from ..features.cmvn import CmvnOptions
+from ..features.extractor import UNUSED_OPTIONS, ExtractorFiles, IvectorOptions
+from ..features.pitch import PitchOptions
+from ..features.settings import Setting, from_settings, read_settings
+from ..features.spectral import FbankOptions, MfccOptions, SpectralOptions
 from ..formats.names import Filename
 from ..formats.signatures import about_folder
-from .cmvn import CmvnOptions
-from .extractor import UNUSED_OPTIONS, ExtractorFiles, IvectorOptions
-from .pitch import PitchOptions
-from .settings import Setting, from_settings, read_settings
-from .spectral import FbankOptions, MfccOptions, SpectralOptions
 
 # Options of Kaldi's feature programs that leave the features as they are.
 INERT_FEATURE_OPTIONS = ("vtln_low", "vtln_high", "debug_mel", "max_feature_vectors")

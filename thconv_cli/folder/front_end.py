@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import ThconvError
+from ..features.cmvn import OnlineCmvn, normalized, read_stats, total_stats
+from ..features.extractor import Extractor
+from ..features.frames import Frames
+from ..features.ivectors import Speaker, extract
+from ..features.recordings import Clip, Derived
 from ..formats.signatures import about_columns
 from ..formats.tables import Table
 from ..network.network import Network
-from ..network.runtime.ivectors import IvectorTables
+from ..network.offline.ivectors import IvectorTables
 from ..walk import Skip, Walk
-from .cmvn import OnlineCmvn, normalized, read_stats, total_stats
-from .extractor import Extractor
-from .frames import Frames
-from .ivectors import Speaker, extract
 from .layouts import Parts
-from .recordings import Clip, Derived
 
 
 def missing_parts(parts: Parts, ivector_dim: int) -> list[str]:

@@ -16,6 +16,7 @@ from ...errors import ThconvError
 from ...formats.limits import MAX_ELEMENTS, check_limit
 from ...records import Value
 from ...walk import Skip, Work
+from ..compiled.program import Program
 from ..graph.nodes import OUTPUT
 from ..ops.times import NEVER
 from .chunks import (
@@ -29,7 +30,6 @@ from .chunks import (
     looped_chunk,
 )
 from .ivectors import IvectorTables, LoopedIvectors, OnlineIvectors
-from .program import Program
 from .run import Run
 
 # A step of a recurrence reads all its weights, which takes as long as multiplying them with some 5 rows.

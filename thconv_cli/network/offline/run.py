@@ -6,10 +6,10 @@ from typing import TypeAlias
 import numpy as np
 
 from ...backends.base import Array
+from ..compiled.program import Program
 from ..graph.nodes import INPUT, IVECTOR, OUTPUT
 from ..ops.times import FAR, FOREVER, clip
 from ..ops.timing import Recurrence
-from .program import Program
 from .tape import ShiftedTape, Tape
 
 Place: TypeAlias = tuple[

@@ -14,10 +14,10 @@ from math import ceil
 import numpy as np
 
 from ...backends.base import Array
+from ..compiled.program import Program
 from ..graph.nodes import OUTPUT
+from ..offline.run import Place, Run
 from ..ops.times import FAR, FOREVER, round_up
-from .program import Program
-from .run import Place, Run
 
 _MOST_POSITIONS = 512  # past this, all are forgotten
 _MOST_IMAGES = 64

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import ThconvError
+from ..features.extra import library
+from ..features.ivectors import Ivectors
 from ..formats.names import Filename
+from ..network.live.stream import Stream
 from ..network.network import Network, read_network
-from ..network.runtime.chunks import ChunkOptions, looped_ivectors
-from ..network.runtime.ivectors import OnlineIvectors
-from ..network.runtime.stream import Stream
-from .extra import library
+from ..network.offline.chunks import ChunkOptions, looped_ivectors
+from ..network.offline.ivectors import OnlineIvectors
 from .front_end import FrontEnd
-from .ivectors import Ivectors
 from .layouts import Overrides, find_parts
 
 _log = logging.getLogger(__name__)

@@ -1,6 +1,6 @@
 """A network as a trainable torch module: its own graph and executor, with tensors for its arrays."""
 
-from ..backends.pytorch import autograd  # isort: skip (first, since it says how to install torch)
+from ...backends.pytorch import autograd  # isort: skip (first, since it says how to install torch)
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -15,22 +15,22 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..backends.base import Backend
-from ..backends.pytorch.array_ops import TorchArrayOps, on_device
-from ..errors import ThconvError, located
-from ..formats.names import Filename
-from ..nnet3.components import Component
-from ..nnet3.nnet import Nnet
-from ..nnet3.objects import write_object
-from .graph.nodes import INPUT, OUTPUT, Graph, Node, with_bodies
-from .graph.schedule import Schedule
-from .ops.base import Function, Op, Site, Tap
-from .ops.convolution import ConvOp
-from .ops.frame_ops import FrameOp
-from .ops.scan import Scan
-from .runtime.chunks import ChunkOptions, cut_utterance
-from .runtime.program import Program
-from .runtime.run import Run
+from ...backends.base import Backend
+from ...backends.pytorch.array_ops import TorchArrayOps, on_device
+from ...errors import ThconvError, located
+from ...formats.names import Filename
+from ...nnet3.components import Component
+from ...nnet3.nnet import Nnet
+from ...nnet3.objects import write_object
+from ..compiled.program import Program
+from ..graph.nodes import INPUT, OUTPUT, Graph, Node, with_bodies
+from ..graph.schedule import Schedule
+from ..offline.chunks import ChunkOptions, cut_utterance
+from ..offline.run import Run
+from ..ops.base import Function, Op, Site, Tap
+from ..ops.convolution import ConvOp
+from ..ops.frame_ops import FrameOp
+from ..ops.scan import Scan
 from .stored import fields_for
 
 # The module that is being called, and its features. The program outlives moves, casts and replicas of it.

@@ -1,0 +1,1 @@
+"""Model folders: their layouts, their front ends, and audio streams."""

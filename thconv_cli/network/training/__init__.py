@@ -1,0 +1,1 @@
+"""Networks as torch modules, and the way back to a model file."""
