@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ..arguments import as_float32
 from ..errors import ThconvError
 from .pitch import Pitch, PitchOptions
-from .resample import Resampler
+from .resample import OFFLINE_CUTOFF, Resampler
 from .spectral import RATES, Spectra, SpectralOptions
 
 _BLOCK = 1 << 16  # samples
@@ -34,12 +34,17 @@ class Frames:
     """Samples are one channel on the 16-bit scale, -32768 to 32767, in any type of number."""
 
     def __init__(
-        self, options: SpectralOptions, rate: float, pitch: PitchOptions | None = None, live: bool = False
+        self,
+        options: SpectralOptions,
+        rate: float,
+        pitch: PitchOptions | None = None,
+        live: bool = False,
+        cutoff: float = OFFLINE_CUTOFF,
     ) -> None:
         if fault := rate_fault(options, rate):
             raise ThconvError(fault)
         rates = round(rate), round(options.sample_frequency)
-        self._resampler = None if rates[0] == rates[1] else Resampler(*rates)
+        self._resampler = None if rates[0] == rates[1] else Resampler(*rates, cutoff)
         self._stages: list[Spectra | Pitch] = [Spectra(options), *([Pitch(pitch, live)] if pitch else [])]
         # For each stage, the rows that wait for the other's.
         self._rows = [[np.zeros((0, part.dim), np.float32)] for part in (options, pitch) if part]

@@ -6,14 +6,18 @@ from math import ceil, gcd
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+# Where the filter cuts off, as a share of the lower rate's Nyquist frequency.
+OFFLINE_CUTOFF = 0.99  # compute-mfcc-feats and compute-fbank-feats
+ONLINE_CUTOFF = 1.0  # Kaldi's online2 programs, and Vosk
+
 _BLOCK = 4096  # output samples, whose windows then stay in the cache
 
 
 class Resampler:
     """Output m lies at the input position m * rate_in / rate_out. Beyond both ends the input is zero."""
 
-    def __init__(self, rate_in: int, rate_out: int) -> None:
-        self._weights = _weights(rate_in, rate_out)
+    def __init__(self, rate_in: int, rate_out: int, cutoff: float = OFFLINE_CUTOFF) -> None:
+        self._weights = _weights(rate_in, rate_out, cutoff * min(rate_in, rate_out) / 2)
         self._phases, taps = self._weights.shape
         self._step = rate_in * self._phases // rate_out
         self._reach = taps // 2
@@ -45,9 +49,8 @@ class Resampler:
 
 
 @lru_cache(4)
-def _weights(rate_in: int, rate_out: int) -> np.ndarray:
+def _weights(rate_in: int, rate_out: int, cutoff: float) -> np.ndarray:
     """(phases, taps). The middle tap is the last input sample that is not after the output."""
-    cutoff = 0.99 * min(rate_in, rate_out) / 2
     width = 3 / cutoff
     reach = ceil(width * rate_in)
     fractions = np.arange(rate_out // gcd(rate_in, rate_out)) * rate_in % rate_out / rate_out
