@@ -141,7 +141,7 @@ def _read_binary(source: Source, kind: Kind, dtype: str = "<f4") -> np.ndarray:
     layout, column_bytes, value_bytes = _FORMS[token]
     found = "vector" if token.endswith(b"V") else "matrix"
     if found not in kind:
-        raise source.error(f"expected a {kind}, found a {found}")
+        raise source.error(f"expected a {kind}, found a {found}", kind="wrong shape")
     sizes = source.read_bytes(len(token) + 1 + struct.calcsize(layout), f"a {found}'s size")[len(token) + 1 :]
     shape = struct.unpack(layout, sizes)
     if not token.startswith(b"CM") and sizes[::5] != b"\4" * len(shape):
@@ -209,7 +209,8 @@ def _read_text(source: Source, kind: Kind, dtype: DTypeLike = np.float32) -> np.
         raise _find_fault(source, text)
     matrix = values.astype(dtype, copy=False)
     if kind == "vector" and len(matrix) > 1:
-        raise source.error(f"expected a vector, on one line, found {describe_shape(matrix.shape)}")
+        found = describe_shape(matrix.shape)
+        raise source.error(f"expected a vector, on one line, found {found}", kind="wrong shape")
     # Kaldi starts a matrix's rows on new lines, and keeps a vector on the line of its bracket.
     on_one_line = len(matrix) <= 1 and b"\n" not in text
     return matrix.ravel() if kind == "vector" or (kind == "matrix or vector" and on_one_line) else matrix

@@ -6,6 +6,8 @@ import select
 import stat
 from collections.abc import Callable
 from io import BufferedIOBase
+from time import monotonic
+from typing import TypeVar
 
 from ..errors import ThconvError
 from .limits import MAX_LINE_BYTES, MAX_TOKEN_BYTES
@@ -13,8 +15,14 @@ from .signatures import about_bytes
 
 _PIECE_BYTES = 1 << 13
 _HEADER_BYTES = 1 << 8  # where a matrix is likely to follow, since what is read ahead is copied twice
+_PIPE_BYTES = 1 << 18
 _SPACE = re.compile(rb"\s*")
 _WORD = re.compile(rb"\S*")
+_Found = TypeVar("_Found")
+
+
+class NotYet(Exception):
+    """An attempt to read has run out of time."""
 
 
 class Source:
@@ -30,6 +38,7 @@ class Source:
         self._next = 0  # the first unread byte of the buffer
         self._buffer_offset = offset  # where the buffer starts in the stream
         self._lines_dropped: int | None = None if offset else 0  # unknown after a jump
+        self._attempt: tuple[float, list[bytes]] | None = None  # its deadline, and what has come during it
 
     @property
     def position(self) -> int:
@@ -42,12 +51,12 @@ class Source:
             return None
         return 1 + self._lines_dropped + self._buffer.count(b"\n", 0, self._next)
 
-    def error(self, message: str, line: int | None = None) -> ThconvError:
+    def error(self, message: str, line: int | None = None, kind: str = "") -> ThconvError:
         """An error that names the file and the place: `line` if given, or else the next unread byte."""
         line = line or self.line_number
         place = f"line {line}" if line else f"byte {self.position}"
         where = ", ".join(filter(None, (self.name, self.context, place)))
-        return ThconvError(f"{where}: {message}{self.advice(f'{self.context}: {message}')}")
+        return ThconvError(message + self.advice(f"{self.context}: {message}"), (where,), kind=kind)
 
     def advice(self, fault: str) -> str:
         """The end of a message, if the input is a known kind of wrong file."""
@@ -137,25 +146,38 @@ class Source:
 
     def read_into(self, view: memoryview) -> int:
         """Fill `view` straight from the stream. Returns how many bytes came: fewer only at the end."""
-        while (
-            self.before_waiting
-            and (lacking := len(view) - len(self._buffer) + self._next) > 0
-            and self._fill(lacking)
-        ):
-            pass
         held = self._buffer[self._next : self._next + len(view)]
         count = len(held)
         view[:count] = held
         self._next += count
         if count == len(view):
             return count
-        try:
-            arrived = self._stream.readinto(view[count:])
-        except OSError as error:
-            raise self.error(f"cannot read: {error.strerror}") from None
-        self._buffer_offset += self._next + arrived
+        self._buffer_offset += self._next
         self._buffer, self._next, self._lines_dropped = b"", 0, None
-        return count + arrived
+        while count < len(view) and (piece := self._receive(min(len(view) - count, _PIPE_BYTES))):
+            view[count : count + len(piece)] = piece
+            count += len(piece)
+            self._buffer_offset += len(piece)
+        return count
+
+    def attempt(self, read: Callable[[], _Found], seconds: float, *, rewind: bool = False) -> _Found:
+        """What `read()` gives, or NotYet if it would wait for longer than `seconds`.
+
+        If it raises anything, or if `rewind` is set, all that it has read is unread again.
+        """
+        before = self._buffer, self._next, self._buffer_offset, self._lines_dropped, self.binary
+        arrived: list[bytes] = []
+        self._attempt = monotonic() + seconds, arrived
+        try:
+            return read()
+        except BaseException:
+            rewind = True
+            raise
+        finally:
+            self._attempt = None
+            if rewind:
+                held, self._next, self._buffer_offset, self._lines_dropped, self.binary = before
+                self._buffer = b"".join([held, *arrived])
 
     def bytes_left(self) -> int | None:
         """How much is unread, if this is a file."""
@@ -180,14 +202,23 @@ class Source:
         assert match  # the patterns match an empty run too
         return match.end()
 
-    def _fill(self, size: int = _PIECE_BYTES) -> bool:
-        """Add whatever has arrived to the buffer, waiting only if nothing has. False at the end."""
+    def _receive(self, size: int) -> bytes:
+        """Whatever has arrived, up to `size` bytes. `read1` keeps nothing back that `select` would miss."""
         if self.before_waiting and not self._can_read(0):
             self.before_waiting()
+        if self._attempt and not self._can_read(max(0, self._attempt[0] - monotonic())):
+            raise NotYet
         try:
             piece = self._stream.read1(size)
         except OSError as error:
             raise self.error(f"cannot read: {error.strerror}") from None
+        if self._attempt:
+            self._attempt[1].append(piece)
+        return piece
+
+    def _fill(self, size: int = _PIECE_BYTES) -> bool:
+        """Add whatever has arrived to the buffer, waiting only if nothing has. False at the end."""
+        piece = self._receive(size)
         if self._lines_dropped is not None:
             if len(self._head) == self._buffer_offset + len(self._buffer) < _PIECE_BYTES:
                 self._head += piece

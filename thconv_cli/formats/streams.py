@@ -205,7 +205,7 @@ def _input_command(name: Name) -> Iterator[BufferedReader]:
         except ThconvError as error:
             # Input that is short or absent is most often the mark of a command that failed.
             if _has_hung_up(stream) and (status := _wait_briefly(process)):
-                raise ThconvError(f"{error}; the input command {name.shown} {_describe(status)}") from None
+                raise error.advised(f"the input command {name.shown} {_describe(status)}") from None
             raise
         while stream.read1():
             pass

@@ -181,7 +181,8 @@ def _read_dataset(dataset: Any, kind: ValueKind) -> np.ndarray:
     found = {1: "vector", 2: "matrix"}.get(dataset.ndim)
     if not found or found not in kind or dataset.dtype.kind not in "fiu":
         raise ThconvError(
-            f"expected a {kind}, found a dataset of shape {dataset.shape} and type {dataset.dtype}"
+            f"expected a {kind}, found a dataset of shape {dataset.shape} and type {dataset.dtype}",
+            kind="wrong shape" if found and found not in kind else "",
         )
     check_limit("the number of values", dataset.size, MAX_ELEMENTS)
     if (
@@ -200,6 +201,8 @@ def _faults(place: str) -> Iterator[None]:
     """h5py reports a damaged file or a full disk through many kinds of exception."""
     try:
         yield
-    except (ThconvError, OSError, KeyError, ValueError, TypeError, RuntimeError, MemoryError) as error:
+    except ThconvError as error:
+        raise error.at(place) from None
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, MemoryError) as error:
         number = getattr(error, "errno", None)
         raise ThconvError(f"{place}: {os.strerror(number) if number else error}") from None

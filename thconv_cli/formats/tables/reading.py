@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, suppress
+from functools import partial
+from inspect import GEN_CLOSED, getgeneratorstate
 from typing import Any, Self, TypeAlias
 
 from ...errors import ThconvError
 from ..claims import OutputIsInput, has_files_to_protect, note_hidden_inputs
 from ..names import parse_input
-from ..source import Source
+from ..source import NotYet, Source
 from ..streams import is_special
 from ..tokens import Reader, open_reader
 from .entries import Value, ValueKind, read_entry
@@ -28,7 +30,13 @@ class Table:
     """
 
     def __init__(
-        self, name: str, specifier: Specifier, entries: Entries, closer: ExitStack, source: Source | None
+        self,
+        name: str,
+        specifier: Specifier,
+        entries: Entries,
+        closer: ExitStack,
+        source: Source | None,
+        read_ahead: Callable[[float], object] | None = None,
     ) -> None:
         self.name = name
         self.source = source  # of the archive or the scp
@@ -36,6 +44,7 @@ class Table:
         self._specifier = specifier
         self._entries = entries
         self._closer = closer
+        self._read_ahead = read_ahead
 
     def __enter__(self) -> Self:
         return self
@@ -54,6 +63,20 @@ class Table:
             yield key, value
         for listener in self.listeners:
             listener(None)
+
+    def is_ready(self, within_seconds: float = 0.0) -> bool:
+        """Whether the whole of the next entry, the end or a fault is here, or comes that soon.
+
+        A file is always ready. An scp is ready when its next line has come.
+        """
+        try:
+            if self._read_ahead and getgeneratorstate(self._entries) != GEN_CLOSED:
+                self._read_ahead(within_seconds)
+        except NotYet:
+            return False
+        except ThconvError:
+            pass  # the walk will meet it again
+        return True
 
     def count(self) -> int | None:
         """The number of entries, if that can be known without reading them."""
@@ -78,17 +101,23 @@ def read_table(rspecifier: str, kind: ValueKind = "matrix") -> Table:
         with open_reader(specifier.filename) as script:
             note_files(script_lines(script))
     closer, reader = ExitStack(), None
+    read_ahead: Callable[[float], object] | None = None
     if specifier.form == "hdf5":
         file = closer.enter_context(open_hdf5_reader(specifier.filename))
         entries: Entries = ((key, file.require(key, kind)) for key in file)
     else:
         reader = closer.enter_context(open_reader(specifier.filename, detect=False))
-        is_script = specifier.form == "scp"
-        entries = _script_entries(reader, kind, permissive) if is_script else archive_entries(reader, kind)
+        if specifier.form == "scp":
+            entries, read_ahead = _script_entries(reader, kind, permissive), partial(_await_line, reader)
+        else:
+            archive = _Archive(reader, kind)
+            entries, read_ahead = archive.entries(), archive.read_ahead
+        if reader.bytes_left() is not None:
+            read_ahead = None
     entries = _then_close(entries, closer)
     if permissive and specifier.form != "scp":
         entries = until_fault(entries)
-    return Table(rspecifier, specifier, entries, closer, reader)
+    return Table(rspecifier, specifier, entries, closer, reader, read_ahead)
 
 
 def can_reread(rxfilename: str) -> bool:
@@ -99,6 +128,25 @@ def can_reread(rxfilename: str) -> bool:
 def archive_entries(reader: Reader, kind: ValueKind) -> Entries:
     while entry := read_entry(reader, kind):
         yield entry
+
+
+class _Archive:
+    def __init__(self, reader: Reader, kind: ValueKind) -> None:
+        self._reader = reader
+        self._read_entry = partial(read_entry, reader, kind)
+        self._ahead: list[tuple[str, Value] | None] = []
+
+    def entries(self) -> Entries:
+        while entry := self._ahead.pop() if self._ahead else self._read_entry():
+            yield entry
+
+    def read_ahead(self, seconds: float) -> None:
+        if not self._ahead:
+            self._ahead.append(self._reader.attempt(self._read_entry, seconds))
+
+
+def _await_line(reader: Reader, seconds: float) -> None:
+    reader.attempt(lambda: reader.at_end() or reader.read_through(b"\n"), seconds, rewind=True)
 
 
 def until_fault(entries: Entries) -> Entries:

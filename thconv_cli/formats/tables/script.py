@@ -86,7 +86,7 @@ class ScriptLoader:
             value = self._fetch(name, dataset)
         except ThconvError as error:
             if not self._permissive or isinstance(error, OutputIsInput):
-                raise ThconvError(f"{self._place(line)}: {error}{self._advice(line)}") from None
+                raise error.at(self._place(line)).advised(self._advice(line)) from None
             log.warning(f"{self._place(line)}: {error}; skipped, since the table is permissive")
             return None
         return value if spans is None else cut_range(value, spans, self._place(line))
@@ -103,9 +103,9 @@ class ScriptLoader:
             name = _locate(line)[0]
             beside = os.path.join(os.path.dirname(self._script_name), name.target)
             if not os.path.exists(name.target) and os.path.exists(beside):
-                return f"; an scp's paths are relative to the working directory, so {beside} was not tried"
+                return f"an scp's paths are relative to the working directory, so {beside} was not tried"
             if name.offset and os.path.isfile(name.target) and name.offset >= os.path.getsize(name.target):
-                return f"; the file ends before byte {name.offset}: was it written again after the scp?"
+                return f"the file ends before byte {name.offset}: was it written again after the scp?"
         return ""
 
     def _fetch(self, name: Name, dataset: str | None) -> Value:
