@@ -23,7 +23,7 @@ REASONS = {
     "does not take --utt2spk": (f"{LATGEN}-looped", "--utt2spk=ark:utt2spk", *DECODE[1:], *FILES),
     "does not take --write-per-frame": (
         ALIGN,
-        "--config=per_frame.conf",
+        "--write-per-frame-acoustic-loglikes=ark:out",
         *IVECTORS,
         "final.mdl",
         "ark:-",
@@ -66,7 +66,6 @@ def assert_handed_over(stand_in, command, reason, **variables):
 
 @pytest.mark.parametrize("reason", REASONS)
 def test_each_reason(decode_folder, stand_in, reason):
-    Path("per_frame.conf").write_text("--write-per-frame-acoustic-loglikes=ark:out\n")
     raw = SMALL_MODEL.replace("<Nnet3>", "<Nnet3> ")  # Kaldi needs the space
     Path("raw").write_text(raw)
     Path("fancy").write_text(SMALL_MODEL.replace("RectifiedLinear", "Fancy"))

@@ -14,18 +14,18 @@ from ..walk import Skip
 from .common.audio_options import options_of
 from .common.loop import Utterances
 from .common.nnet3_options import ignored
-from .common.options import BOOL, INPUT, OUTPUT, command, flag, strict_option
+from .common.options import BOOL, INPUT, OUTPUT, PART, command, flag, strict_option
 
 
 @command(
     example="thconv extract-ivectors --config=ivector_extractor.conf ark:spk2utt scp:feats.scp ark:iv.ark"
 )
-@click.option("--lda-matrix", type=INPUT, help="final.mat. This and the next five are required.")
-@click.option("--global-cmvn-stats", type=INPUT, help="global_cmvn.stats")
-@click.option("--diag-ubm", type=INPUT, help="final.dubm")
-@click.option("--ivector-extractor", type=INPUT, help="final.ie")
-@click.option("--cmvn-config", type=INPUT, help="online_cmvn.conf")
-@click.option("--splice-config", type=INPUT, help="splice.conf or splice_opts")
+@click.option("--lda-matrix", type=PART, help="final.mat. This and the next five are required.")
+@click.option("--global-cmvn-stats", type=PART, help="global_cmvn.stats")
+@click.option("--diag-ubm", type=PART, help="final.dubm")
+@click.option("--ivector-extractor", type=PART, help="final.ie")
+@click.option("--cmvn-config", type=PART, help="online_cmvn.conf")
+@click.option("--splice-config", type=PART, help="splice.conf or splice_opts")
 @options_of(IvectorOptions)
 @flag("--repeat", help="Write a row for every frame.")
 @click.option("--frame-weights-rspecifier", type=INPUT, metavar="RSPECIFIER", help="A weight for each frame.")

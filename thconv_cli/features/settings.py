@@ -7,6 +7,7 @@ from math import isfinite
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from ..errors import ThconvError, located
+from ..formats.folders import OutsidePath, as_typed, outside_fault, unquoted
 from ..formats.names import Filename
 from ..formats.text import did_you_mean, numbered_lines
 from ..formats.tokens import open_reader
@@ -20,6 +21,7 @@ _WANTED = {bool: "true or false", int: "a whole number", float: "a finite number
 class Setting(NamedTuple):
     text: str
     place: str
+    config: Filename | None = None
 
     def value(self, kind: type) -> Any:
         try:
@@ -28,7 +30,12 @@ class Setting(NamedTuple):
                 return value
         except (KeyError, ValueError):
             pass
-        raise ThconvError(f"{self.place}: expected {_WANTED[kind]}, found '{self.text}'")
+        raise self.fault(f"expected {_WANTED[kind]}, found '{self.text}'")
+
+    def fault(self, problem: str) -> ThconvError:
+        if isinstance(self.config, OutsidePath):
+            return outside_fault(self.config)
+        return ThconvError(problem, (self.place,))
 
 
 Settings: TypeAlias = Mapping[str, Setting]  # by the name of the field
@@ -45,14 +52,16 @@ def spelt(name: str) -> str:
 
 def read_settings(rxfilename: Filename) -> dict[str, Setting]:
     """A line may hold several options, as in splice_opts and cmvn_opts. Of two alike the later wins."""
-    settings = {}
-    with open_reader(rxfilename) as reader:
+    settings, config = {}, as_typed(rxfilename)
+    with open_reader(config) as reader:
         for number, line in numbered_lines(reader):
             for word in re.split(r"\s+(?=--)", line):
                 if not (found := re.fullmatch(r"--([\w.-]+)\s*(?:=\s*(['\"]?)(.*)\2)?", word)):
                     raise reader.error(f"expected --name=value, found '{word[:60]}'", number)
                 name = found[1].lower().replace("-", "_")
-                settings[name] = Setting(found[3] or "", f"{reader.name}, line {number}, {spelt(name)}")
+                settings[name] = Setting(
+                    found[3] or "", f"{reader.name}, line {number}, {spelt(name)}", config
+                )
     return settings
 
 
@@ -67,10 +76,11 @@ def from_settings(
             values[name] = setting.value(types[name])
         elif name not in ignored:
             advice = did_you_mean(spelt(name), map(spelt, types))
-            raise ThconvError(f"{setting.place}: there is no such option{advice}")
+            raise setting.fault(f"there is no such option{advice}")
     if not settings:
         return kind(**given)
-    with located(next(iter(settings.values())).place.rpartition(", line ")[0]):
+    first = next(iter(settings.values()))
+    with unquoted(first.config), located(first.place.rpartition(", line ")[0]):
         return kind(**values | given)
 
 

@@ -1,16 +1,15 @@
 """Where a model folder keeps its parts, in Kaldi's online layout, in Vosk's, or as training left it."""
 
-import os
 from dataclasses import dataclass, field, fields, replace
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import Path
 
-from ..errors import ThconvError
+from ..errors import ThconvError, located
 from ..features.cmvn import CmvnOptions
 from ..features.extractor import UNUSED_OPTIONS, ExtractorFiles, IvectorOptions
 from ..features.pitch import PitchOptions
 from ..features.settings import Setting, from_settings, read_settings
 from ..features.spectral import FbankOptions, MfccOptions, SpectralOptions
+from ..formats.folders import home_of, is_present, member, named_file, unquoted
 from ..formats.names import Filename
 from ..formats.signatures import about_folder
 
@@ -82,11 +81,11 @@ def find_parts(folder: Filename, given: Overrides) -> Parts:
         parts.frame_subsampling_factor = given.frame_subsampling_factor
     elif path := _first(folder, "frame_subsampling_factor"):
         text = path.read_text("utf-8-sig", "replace").strip()[:40]
-        parts.frame_subsampling_factor = Setting(text, str(path)).value(int)
+        parts.frame_subsampling_factor = Setting(text, str(path), path).value(int)
     if given.ivector_extraction_config:
         _use_extraction_config(parts, given.ivector_extraction_config, None)
     elif given.extractor_dir:
-        _use_extractor_dir(parts, Path(given.extractor_dir))
+        _use_extractor_dir(parts, Path(given.extractor_dir), Path(given.extractor_dir))
     return parts
 
 
@@ -96,19 +95,17 @@ def _is_old_vosk(folder: Path) -> bool:
 
 
 def _online(parts: Parts, given: Overrides) -> Parts:
-    settings = read_settings(parts.folder / "conf/online.conf")
+    settings = read_settings(member(parts.folder / "conf/online.conf", parts.folder))
 
     def path(name: str) -> Path | None:
-        return (
-            _relocated(settings[name].text, parts.folder)
-            if name in settings and settings[name].text
-            else None
-        )
+        return _named(settings.get(name), parts.folder)
 
     kind = settings.get("feature_type", Setting("mfcc", ""))
     if kind.text not in ("mfcc", "fbank") and not (given.mfcc_config or given.fbank_config):
-        raise ThconvError(f"{kind.place}: thconv computes mfcc and fbank, not {kind.text}")
-    _use_features(parts, given, kind.text, path(f"{kind.text}_config"))
+        raise kind.fault(f"thconv computes mfcc and fbank, not {kind.text}")
+    _use_features(
+        parts, given, kind.text, given.mfcc_config or given.fbank_config or path(f"{kind.text}_config")
+    )
     if given.pitch_config or ("add_pitch" in settings and settings["add_pitch"].value(bool)):
         _use_pitch(parts, given.pitch_config or path("online_pitch_config"))
     if given.global_cmvn_stats or given.cmvn_config or path("cmvn_config"):
@@ -119,8 +116,9 @@ def _online(parts: Parts, given: Overrides) -> Parts:
         )
         if not parts.global_stats:
             raise ThconvError(f"{parts.folder} has online CMVN, but no statistics: give --global-cmvn-stats")
-    config = path("ivector_extraction_config")
-    if config and not (given.extractor_dir or given.ivector_extraction_config):
+    if not (given.extractor_dir or given.ivector_extraction_config) and (
+        config := path("ivector_extraction_config")
+    ):
         _use_extraction_config(parts, config, parts.folder)
     if "frame_subsampling_factor" in settings:
         parts.frame_subsampling_factor = settings["frame_subsampling_factor"].value(int)
@@ -141,12 +139,14 @@ def _vosk(parts: Parts, given: Overrides) -> Parts:
     )
     if pitch := given.pitch_config or _first(folder, "conf/pitch.conf", "pitch.conf"):
         _use_pitch(parts, pitch)
-    stats = given.global_cmvn_stats or _first(parts.model.parent, "global_cmvn.stats")
+    stats = given.global_cmvn_stats or _first(
+        folder, str(parts.model.relative_to(folder).with_name("global_cmvn.stats"))
+    )
     if stats or given.cmvn_config:
         _use_cmvn(parts, given.cmvn_config, stats)
     parts.ivector_options = IvectorOptions(max_count=_VOSK_MAX_COUNT)
     if (folder / "ivector").is_dir() and not (given.extractor_dir or given.ivector_extraction_config):
-        _use_extractor_dir(parts, folder / "ivector")
+        _use_extractor_dir(parts, folder / "ivector", folder)
     return parts
 
 
@@ -155,7 +155,7 @@ def _plain(parts: Parts, given: Overrides) -> Parts:
     if given.pitch_config:
         _use_pitch(parts, given.pitch_config)
     stats = given.global_cmvn_stats or (
-        _first(parts.folder, "online_cmvn") and parts.folder / "global_cmvn.stats"
+        _first(parts.folder, "online_cmvn") and member(parts.folder / "global_cmvn.stats", parts.folder)
     )
     config = given.cmvn_config or _first(parts.folder, "cmvn_opts")
     if stats or config:
@@ -187,9 +187,7 @@ def _use_pitch(parts: Parts, config: Filename | None) -> None:
 
 def _use_cmvn(parts: Parts, config: Filename | None, stats: Filename | None) -> None:
     settings = _settings(config)
-    if inner := settings.pop("config", None):  # as in a recipe's cmvn_opts
-        if not (path := _relocated(inner.text, parts.folder)).is_file():
-            raise ThconvError(f"{inner.place}: {inner.text} is not there; give it with --cmvn-config")
+    if path := _named(settings.pop("config", None), parts.folder):  # as in a recipe's cmvn_opts
         settings = read_settings(path) | settings
     options = from_settings(CmvnOptions, settings)
     parts.cmvn, parts.global_stats = options if options.norm_means else None, stats
@@ -198,35 +196,30 @@ def _use_cmvn(parts: Parts, config: Filename | None, stats: Filename | None) -> 
 def _use_extraction_config(parts: Parts, config: Filename, folder: Path | None) -> None:
     """Without `folder`, the config's paths come first, and then the folder that it seems to belong to."""
     settings = read_settings(config)
-    paths: list[Any] = [settings[name].text if name in settings else "" for name in ExtractorFiles._fields]
-    home = folder or Path(os.path.abspath(config)).parent.parent
+    home = folder or home_of(config)
     parts.extractor = ExtractorFiles(
-        *(
-            path if not path or (not folder and os.path.exists(path)) else _relocated(path, home)
-            for path in paths
-        )
+        *(_named(settings.get(name), home, bool(folder)) or "" for name in ExtractorFiles._fields)
     )
     parts.ivector_options = from_settings(
         IvectorOptions, settings, (*ExtractorFiles._fields, *UNUSED_OPTIONS)
     )
 
 
-def _use_extractor_dir(parts: Parts, folder: Path) -> None:
+def _use_extractor_dir(parts: Parts, folder: Path, home: Path) -> None:
     splice = _first(folder, "splice.conf") or folder / "splice_opts"
     names = "final.mat", "global_cmvn.stats", "final.dubm", "final.ie", "online_cmvn.conf", splice.name
     if missing := [name for name in names if not _first(folder, name)]:
         raise ThconvError(f"the extractor's folder {folder} lacks {', '.join(missing)}")
-    parts.extractor = ExtractorFiles(*(folder / name for name in names))
+    parts.extractor = ExtractorFiles(*(member(folder / name, home) for name in names))
     if _first(folder, "online_cmvn_iextractor"):
         parts.ivector_options = replace(parts.ivector_options, online_cmvn_iextractor=True)
 
 
-def _relocated(text: str, folder: Path) -> Path:
-    """The folder's own copy of a file that its configs name by a path which may be stale."""
-    path = PurePosixPath(text)
-    tail = Path(path.parent.name, path.name)
-    own = folder / (tail if path.parent.name in ("conf", "ivector_extractor") else path.name)
-    return next(filter(os.path.isfile, (folder / tail, own, folder / path, Path(path))), own)
+def _named(setting: Setting | None, folder: Path | None, moved: bool = True) -> Path | None:
+    if not (setting and setting.text):
+        return None
+    with unquoted(setting.config), located(setting.place):
+        return named_file(setting.text, folder, moved=moved)
 
 
 def _settings(config: Filename | None) -> dict[str, Setting]:
@@ -234,4 +227,4 @@ def _settings(config: Filename | None) -> dict[str, Setting]:
 
 
 def _first(folder: Path, *names: str) -> Path | None:
-    return next(filter(os.path.isfile, (folder / name for name in names)), None)
+    return next((member(folder / name, folder) for name in names if is_present(folder / name)), None)

@@ -15,6 +15,7 @@ from typing import IO, cast
 
 from ..errors import ThconvError
 from .claims import note_use
+from .folders import unquoted
 from .names import Filename, Name, parse_input, parse_output
 from .signatures import about_folder
 
@@ -77,7 +78,8 @@ def open_input(rxfilename: Filename) -> Iterator[BufferedReader]:
         _widen_pipe(sys.stdin.buffer)
         yield cast(BufferedReader, sys.stdin.buffer)
     else:
-        with _input_command(name) if name.kind == "command" else _input_file(name) as stream:
+        opened = _input_command(name) if name.kind == "command" else _input_file(name)
+        with opened as stream, unquoted(rxfilename):
             yield stream
 
 

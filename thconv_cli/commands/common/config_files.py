@@ -1,10 +1,12 @@
 """The files of --config. They are read before NumPy is imported, since they may set its threads."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...formats.claims import declare_input
-from ...formats.names import parse_input
+from ...formats.folders import OutsidePath, as_typed, outside_fault
+from ...formats.names import Filename, parse_input
 from ...formats.source import Source
 from ...formats.streams import open_input
 from ...formats.text import numbered_lines
@@ -15,6 +17,15 @@ class Setting(NamedTuple):
 
     argument: str  # as it would stand on the command line
     place: str
+    config: Filename
+
+    @property
+    def name(self) -> str:
+        return normalize(self.argument.partition("=")[0])
+
+    @property
+    def value(self) -> str:
+        return self.argument.partition("=")[2]
 
 
 def normalize(name: str) -> str:
@@ -26,11 +37,13 @@ def read_settings(args: list[str]) -> list[Setting]:
     """The lines of every --config file that `args` name, in order."""
     settings = []
     for rxfilename in filter(None, values_of("--config", args)):
-        name = parse_input(rxfilename)
+        name, config = parse_input(rxfilename), as_typed(rxfilename)
         declare_input(name)
-        with open_input(rxfilename) as stream:
+        with open_input(config) as stream:
             for number, line in numbered_lines(Source(stream, name.shown)):
-                settings.append(Setting(_as_argument(line), f"{name.shown}, line {number}"))
+                if isinstance(config, OutsidePath) and not re.match(r"--\w", line):
+                    raise outside_fault(config)
+                settings.append(Setting(_as_argument(line), f"{name.shown}, line {number}", config))
     return settings
 
 

@@ -1,5 +1,6 @@
 """Options that the commands that run networks share with each other and with Kaldi's programs."""
 
+import re
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -108,7 +109,7 @@ def warn_of_neighbours(model: str, frame_subsampling_factor: int, ivectors: str 
     source = click.get_current_context().get_parameter_source("frame_subsampling_factor")
     on_purpose = frame_subsampling_factor == 1 and source != ParameterSource.DEFAULT
     stored = _word_in(folder / "frame_subsampling_factor")
-    if stored not in ("", str(frame_subsampling_factor)) and not on_purpose:
+    if re.fullmatch("[0-9]{1,2}", stored) and stored != str(frame_subsampling_factor) and not on_purpose:
         log.warning(
             f"{folder / 'frame_subsampling_factor'} says {stored}: give --frame-subsampling-factor={stored}?"
         )
@@ -119,5 +120,5 @@ def warn_of_neighbours(model: str, frame_subsampling_factor: int, ivectors: str 
 
 def _word_in(path: Path) -> str:
     with suppress(OSError, IndexError):
-        return path.read_text("utf-8-sig", "replace").split()[0]
+        return path.read_text("utf-8-sig", "replace").split()[0] if path.is_file() else ""
     return ""

@@ -17,7 +17,7 @@ import logging
 import re
 import shlex
 from collections.abc import Callable
-from functools import reduce, wraps
+from functools import cache, partial, reduce, wraps
 from math import isfinite
 from typing import Any, TypeAlias, TypedDict
 
@@ -25,11 +25,13 @@ import click
 
 from ...backends import ALGORITHMS, BACKENDS, GPU_CHOICES, PRECISIONS
 from ...formats.claims import declare_input, declare_output
+from ...formats.folders import OutsidePath, outside_fault
 from ...formats.limits import MAX_THREADS
-from ...formats.names import parse_input, parse_output
+from ...formats.names import Filename, parse_input, parse_output
 from ...formats.tables.specifiers import is_specifier, parse_rspecifier, parse_wspecifier
 from ...formats.text import did_you_mean
 from .config_files import Setting, normalize
+from .config_names import check_input, check_output, part_named
 from .logs import log, print_line
 
 Decorator: TypeAlias = Callable[[Any], Any]
@@ -80,8 +82,9 @@ class _File(click.ParamType):
         return click.Path().shell_complete(ctx, param, incomplete)
 
 
-def _declare_input(text: str) -> None:
-    declare_input(parse_input(parse_rspecifier(text).filename if is_specifier(text) else text))
+def _declare_input(text: Filename) -> None:
+    is_table = isinstance(text, str) and is_specifier(text)
+    declare_input(parse_input(parse_rspecifier(str(text)).filename if is_table else text))
 
 
 def _declare_output(text: str) -> None:
@@ -98,6 +101,7 @@ def _declare_output(text: str) -> None:
 BOOL = _Boolean()
 NUMBER = _Number()
 INPUT = _File(_declare_input)
+PART = _File(_declare_input)  # of a model: an input that a --config file may name wherever it lies
 OUTPUT = _File(_declare_output)
 
 
@@ -109,10 +113,8 @@ class KaldiCommand(click.Command):
             click.echo(self.get_help(ctx), err=True)
         options = {name: param for param in self.params for name in param.opts if name.startswith("--")}
         settings: list[Setting] = ctx.meta.get("settings", [])
-        for setting in settings:
-            _check_setting(setting, options, ctx)
         end = args.index("--") if "--" in args else len(args)
-        head = [setting.argument for setting in settings] + args[:end]
+        head = _config_arguments(settings, options, ctx) + args[:end]
         flags = {name for name, param in options.items() if param.type is BOOL}
         spelt_out = [f"{word}=true" if normalize(word) in flags else word for word in head]
         ctx.meta["command_line"] = f"{ctx.command_path} {shlex.join(args)}"
@@ -136,6 +138,29 @@ class KaldiCommand(click.Command):
         with formatter.section("Example"):
             for line in (self.epilog or "").strip().splitlines():
                 formatter.write(f"  {line.strip()}\n")  # never wrapped, so that it can be pasted
+
+
+def _config_arguments(
+    settings: list[Setting], options: dict[str, click.Parameter], ctx: click.Context
+) -> list[str]:
+    """The lines as arguments. A PART becomes a default, which is looked for only if none is typed."""
+    arguments, parts = [], {}
+    for setting in settings:
+        try:
+            _check_setting(setting, options, ctx)
+        except click.UsageError:
+            if isinstance(setting.config, OutsidePath):
+                raise outside_fault(setting.config) from None
+            raise
+        param = options[setting.name]
+        if param.type is PART:
+            parts[str(param.name)] = cache(partial(part_named, setting))
+            continue
+        if isinstance(param.type, _File):
+            (check_output if param.type is OUTPUT else check_input)(setting)
+        arguments.append(setting.argument)
+    ctx.default_map = parts
+    return arguments
 
 
 def _check_setting(setting: Setting, options: dict[str, click.Parameter], ctx: click.Context) -> None:

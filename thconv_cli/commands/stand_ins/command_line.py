@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Iterator
 from importlib.util import find_spec
 from itertools import takewhile
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from ..common.config_files import normalize, read_settings, values_of
 from .programs import OWN_OPTIONS, Program
 
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # NVIDIA's, that under WSL, and AMD's
+_OUTPUT_OPTIONS = "write-* cached-compiler-out"
+_INPUT_OPTIONS = "ivectors online-ivectors utt2spk word-symbol-table cached-compiler-in"
 
 
 class CommandLine(NamedTuple):
@@ -27,7 +30,7 @@ class CommandLine(NamedTuple):
     def expanded(self) -> "CommandLine":
         """With the lines of its --config files. Those can be read again afterwards."""
         for path in filter(None, values_of("--config", self.options)):
-            if is_special(path) or not os.path.isfile(path):
+            if not _is_plain(path):
                 raise ThconvError(f"--config={path} is not a plain file")
         settings = [setting.argument for setting in read_settings(self.options)]
         return self._replace(options=settings + [o for o in self.options if not is_among(o, "config")])
@@ -50,6 +53,28 @@ class CommandLine(NamedTuple):
         if len(self.arguments) not in program.num_arguments:
             counts = " or ".join(map(str, program.num_arguments))
             raise ThconvError(f"there are {len(self.arguments)} arguments, not {counts}")
+
+
+def config_faults(options: list[str]) -> Iterator[ThconvError]:
+    """What is wrong with the files that the --config files name."""
+    from ..common.config_names import check_input, check_output  # they load NumPy
+
+    plain = [f"--config={path}" for path in values_of("--config", options) if _is_plain(path)]
+    try:
+        for setting in read_settings(plain):
+            try:
+                if is_among(setting.argument, _OUTPUT_OPTIONS):
+                    check_output(setting)
+                elif is_among(setting.argument, _INPUT_OPTIONS):
+                    check_input(setting)
+            except ThconvError as fault:
+                yield fault
+    except ThconvError as fault:
+        yield fault
+
+
+def _is_plain(path: str) -> bool:
+    return os.path.isfile(path) and not is_special(path)
 
 
 def is_among(option: str, names: str) -> bool:

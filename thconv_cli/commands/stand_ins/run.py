@@ -8,7 +8,7 @@ import click
 
 from ...errors import ThconvError, for_shell
 from ..common.logs import handler, log, print_line
-from .command_line import CommandLine, added_options
+from .command_line import CommandLine, added_options, config_faults
 from .programs import PROGRAMS
 from .real_program import RealProgram
 
@@ -40,10 +40,15 @@ def stand_in(
         options = [*program.defaults, *options]
         options += added_options(options)
         before_import(options)
+        for fault in config_faults(args + options):
+            raise fault
         from .job import Job
 
         job = Job(program, options, line.among(program.search_options), line.arguments)
     except Exception as error:  # whatever it is, a bug of ours included, Kaldi may yet do the job
+        for fault in config_faults(args):
+            if fault.kind == "unsafe":
+                raise fault from None
         reason = error.format_message() if isinstance(error, click.UsageError) else for_shell(error)
         real.take_over(reason or repr(error))
     if job.settings["print_args"]:

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.features.helpers import CEPS, MFCC, network, write, write_extractor, write_online
 from tests.network.helpers import assert_same_table
-
-from .helpers import CEPS, MFCC, network, write, write_extractor, write_online
 
 AUDIO = "--spk2utt=ark:spk2utt", "scp:wav.scp"
 

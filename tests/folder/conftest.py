@@ -1,0 +1,3 @@
+from tests.features.conftest import recordings, soundfile
+
+__all__ = ["recordings", "soundfile"]
