@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .layer.torch_module import TimeHeightConv as TimeHeightConv
     from .lyra.conditioning import Conditioning as Conditioning
     from .lyra.weights import ConditioningWeights as ConditioningWeights
+    from .network.creation import init_network as init_network
     from .network.live.stream import Stream as Stream
     from .network.live.stream import StreamPool as StreamPool
     from .network.network import Network as Network
@@ -53,6 +54,7 @@ _EXPORTS = {
     "layer.torch_module": ["TimeHeightConv"],
     "lyra.conditioning": ["Conditioning"],
     "lyra.weights": ["ConditioningWeights"],
+    "network.creation": ["init_network"],
     "network.network": ["Network", "read_network"],
     "network.live.stream": ["Stream", "StreamPool"],
     "plan.compile": ["compile_grid"],

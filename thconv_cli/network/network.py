@@ -16,9 +16,8 @@ from ..errors import ThconvError, located
 from ..formats.limits import check_limit
 from ..formats.names import Filename
 from ..formats.streams import open_output
-from ..formats.tokens import open_reader
 from ..nnet3.descriptors import Descriptor
-from ..nnet3.nnet import Nnet, NodeLine
+from ..nnet3.nnet import Nnet, NodeLine, as_nnet
 from ..walk import Entries, Walk, Work
 from .compiled.program import Program
 from .graph.live import with_ivector_of_each_frame
@@ -56,7 +55,7 @@ _TYPICAL_STREAMS = 8
 
 
 def read_network(
-    rxfilename: Filename,
+    rxfilename: Filename | Nnet,
     frame_subsampling_factor: int = 1,
     output_node: str = "output",
     num_threads: int = 1,
@@ -72,10 +71,8 @@ def read_network(
 ) -> "Network":
     """Read a `.raw` or `.mdl` file, text or binary. The options mean what they do in `thconv compute`."""
     chosen = get_backend(backend, algorithm, use_gpu, num_threads, allow_tf32, precision=precision)
-    with open_reader(rxfilename) as reader:
-        nnet = Nnet.read(reader)
     return Network(
-        nnet,
+        as_nnet(rxfilename),
         chosen,
         frame_subsampling_factor,
         output_node,

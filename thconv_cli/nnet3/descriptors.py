@@ -3,9 +3,12 @@
 import re
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import zip_longest
 from math import lcm
 
 from ..errors import ThconvError
+from ..formats.limits import check_limit
 from ..formats.matrices import parse_float
 from ..records import Value
 
@@ -26,6 +29,7 @@ _SIGNATURES = {
     "Switch": "d",
 }
 _VARIADIC = ("Append", "Sum", "Switch")
+_OUTER = ("Sum", "Failover", "IfDefined", "Const")  # in the normal form these stand outside all but Append
 
 
 class Descriptor(Value):
@@ -40,11 +44,25 @@ class Descriptor(Value):
     def is_node(self) -> bool:
         return not self.operands and not self.numbers
 
-    def node_names(self) -> Iterator[str]:
+    def __str__(self) -> str:
+        """As Kaldi writes it, which keeps six digits of a float."""
+        if self.is_node:
+            return self.name
+        operands = [*map(str, self.operands), *filter(None, [self.index])]
+        numbers = [f"{number:g}" if isinstance(number, float) else str(number) for number in self.numbers]
+        return f"{self.name}({', '.join(numbers + operands if self.name == 'Scale' else operands + numbers)})"
+
+    def node_names(self, but_in: tuple[str, ...] = ()) -> Iterator[str]:
+        """The nodes that it reads, other than those inside the functions `but_in`."""
         if self.is_node:
             yield self.name
-        for operand in self.operands:
-            yield from operand.node_names()
+        for operand in self.operands if self.name not in but_in else ():
+            yield from operand.node_names(but_in)
+
+    def renamed(self, old: str, new: str) -> "Descriptor":
+        if self.is_node:
+            return Descriptor(new) if self.name == old else self
+        return replace(self, operands=tuple(operand.renamed(old, new) for operand in self.operands))
 
     @property
     def modulus(self) -> int:
@@ -57,6 +75,52 @@ class Descriptor(Value):
             len(self.operands) if self.name == "Switch" else 1,
             *(operand.modulus for operand in self.operands),
         )
+
+
+def normal_form(descriptor: Descriptor) -> Descriptor:
+    """The form that Kaldi stores: Append outermost, then sums, then functions of time, and Scale on a name.
+
+    `Offset(Sum(a, Scale(2, Offset(b, 1))), -1)` becomes `Sum(Offset(a, -1), Scale(2, b))`.
+    """
+    terms = _appended_terms(descriptor)
+    return terms[0] if len(terms) == 1 else Descriptor("Append", tuple(terms))
+
+
+def _appended_terms(descriptor: Descriptor) -> list[Descriptor]:
+    if not descriptor.operands:
+        return [descriptor]
+    terms = [_appended_terms(operand) for operand in descriptor.operands]
+    if descriptor.name == "Append":
+        return [term for part in terms for term in part]
+    if len(set(map(len, terms))) > 1:
+        raise ThconvError(f"the arguments of a {descriptor.name} must append equally many terms")
+    return [_applied(descriptor, *operands) for operands in zip(*terms, strict=True)]
+
+
+def _applied(function: Descriptor, first: Descriptor, *others: Descriptor) -> Descriptor:
+    """The function of these operands, which are in normal form and hold no Append."""
+    name, numbers, inner = function.name, function.numbers, "" if first.is_node else first.name
+    if name == "Sum":
+        check_limit("the number of terms in a Sum", 1 + len(others), MAX_DESCRIPTOR_DEPTH // 2)
+        return Descriptor(name, (first, _applied(function, *others))) if others else first
+    if name == "Switch" and any(d.name in _OUTER and not d.is_node for d in (first, *others)):
+        raise ThconvError(f"a Switch cannot hold any of {', '.join(_OUTER)}")
+    if name in (*_OUTER, "Switch"):
+        return Descriptor(name, (first, *others))
+    if name == "Scale" and inner in ("Scale", "Const"):
+        numbers = (numbers[0] * first.numbers[0], *first.numbers[1:])
+        return first.operands[0] if numbers == (1,) else replace(first, numbers=numbers)
+    if inner in _OUTER or (name == "Scale" and inner):
+        return replace(first, operands=tuple(_applied(function, operand) for operand in first.operands))
+    if name == "Offset":
+        if inner == name:
+            numbers, first = (
+                tuple(map(sum, zip_longest(numbers, first.numbers, fillvalue=0))),
+                first.operands[0],
+            )
+        numbers = numbers if any(numbers[1:]) else numbers[:1]
+    is_idle = (name, numbers) in (("Offset", (0,)), ("Scale", (1,)))
+    return first if is_idle else replace(function, operands=(first,), numbers=numbers)
 
 
 def parse_descriptor(text: str) -> Descriptor:

@@ -3,14 +3,15 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
 
 from ..errors import ThconvError, located
 from ..formats.matrices import read_stored
-from ..formats.tokens import Reader, Writer
+from ..formats.names import Filename
+from ..formats.tokens import Reader, Writer, open_reader
 from ..records import Record, Value
 from .components import Component
 from .descriptors import Descriptor, parse_descriptor
@@ -32,11 +33,22 @@ class NodeLine(Value):
     component: str = ""
     dim: int = 0  # of an input or a dim-range node
     dim_offset: int = 0
+    objective: str = "linear"  # of an output
 
     @property
     def sources(self) -> list[str]:
         """The nodes that it names as its input."""
         return list(self.input.node_names()) if self.input else []
+
+    def text(self, name: str) -> str:
+        """Its line in a file."""
+        values = {
+            "input-node": f"dim={self.dim}",
+            "component-node": f"component={self.component} input={self.input}",
+            "dim-range-node": f"input-node={self.input} dim-offset={self.dim_offset} dim={self.dim}",
+            "output-node": f"input={self.input} objective={self.objective}",
+        }
+        return f"{self.kind} name={name} {values[self.kind]}"
 
 
 class AcousticModel(Record):
@@ -56,6 +68,7 @@ class Nnet(Record):
     nodes: dict[str, NodeLine]  # what it says
     components: dict[str, Component]
     acoustic_model: AcousticModel | None = None  # None in a .raw file
+    places: dict[str, str] = field(default_factory=dict)  # the config's line for each "node X", "component X"
 
     @property
     def priors(self) -> np.ndarray | None:
@@ -87,6 +100,14 @@ class Nnet(Record):
         """By its name or, for member 2 of a composite, `name.2`."""
         name, _, number = path.rpartition(".")
         return self.components.get(path) or self.components[name].members[int(number)]
+
+    def place_of(self, kind: str, name: str) -> str:
+        """For a message about a "node" or a "component"."""
+        return f"{self.places.get(f'{kind} {name}', self.name)}: {kind} {name}"
+
+    def with_nodes(self, nodes: Mapping[str, NodeLine]) -> "Nnet":
+        lines = tuple(node.text(name) for name, node in nodes.items())
+        return replace(self, lines=lines, nodes=dict(map(parse_node, lines)))
 
     def as_raw(self) -> "Nnet":
         return replace(self, acoustic_model=None)
@@ -146,6 +167,14 @@ class Nnet(Record):
             _write_acoustic_model(writer, self.acoustic_model)
 
 
+def as_nnet(source: Filename | Nnet) -> Nnet:
+    """The network in a `.raw` or `.mdl` file, unless it has been read already."""
+    if isinstance(source, Nnet):
+        return source
+    with open_reader(source) as reader:
+        return Nnet.read(reader)
+
+
 def _read_nodes(reader: Reader) -> tuple[tuple[str, ...], dict[str, NodeLine]]:
     lines, nodes = [], {}
     while not reader.accept("<NumComponents>"):
@@ -176,6 +205,7 @@ def parse_node(text: str) -> tuple[str, NodeLine]:
             raise ThconvError(f"{key} is {values[key]!r}, but must be a whole number")
     if not re.fullmatch(r"[^\s(),/]+", values["name"]):
         raise ThconvError(f"{values['name']!r} is not a valid name for a node")
+    objective = values.get("objective", "linear")
     values = {key: values[key] for key in _KEYS_OF_NODE[kind]}
     source = values.get("input") or values.get("input-node")
     return values["name"], NodeLine(
@@ -184,6 +214,7 @@ def parse_node(text: str) -> tuple[str, NodeLine]:
         component=values.get("component", ""),
         dim=int(values.get("dim", 0)),
         dim_offset=int(values.get("dim-offset", 0)),
+        objective=objective,
     )
 
 

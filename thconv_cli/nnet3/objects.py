@@ -21,6 +21,7 @@ from ..plan.io import ConvolutionComputationIo
 from ..plan.limits import DEFAULT_MAX_MEMORY_MB
 from ..plan.model import ConvolutionModel, Offset, model_of_config
 from ..plan.plan import Plan, read_rest_of_plan
+from .build import NetworkConfig, is_network_config
 from .components import Component
 from .fields import LEARNING_TOKENS
 from .nnet import FIRST_TOKENS, Nnet
@@ -64,7 +65,7 @@ Writable: TypeAlias = (
     | ConvolutionComputationIo
     | np.ndarray
 )
-Object: TypeAlias = Writable | ConvolutionConfig
+Object: TypeAlias = Writable | ConvolutionConfig | NetworkConfig
 
 _KINDS = {
     Plan: "a plan",
@@ -73,7 +74,9 @@ _KINDS = {
     ConvolutionComputationIo: "an io",
     Nnet: "a network",
     ConvolutionConfig: "a config",
+    NetworkConfig: "the config of a network",
 }
+MAKE_A_MODEL = "`thconv init CONFIG MODEL-OUT` makes a model of it"
 _RANGES_AS_ARGUMENT = re.compile(r"\s*(\[\s*[(\]]|\(\s*[-+\d])[^|]*")
 _INDEX_TEXT = re.compile(r"[-+\d\[(]")
 _TEXT_MATRIX = re.compile(rb"\[\s*[^\s(#\]]")
@@ -149,7 +152,7 @@ def wrong_kind(rxfilename: Filename, found: Object, wanted: str) -> ThconvError:
     problem = f"{parse_input(rxfilename).shown} holds {describe(found)}, but {wanted} is wanted"
     if isinstance(found, Nnet):
         problem += ". Run it with `thconv compute`, or take out a layer with `thconv copy --component=NAME`"
-    return ThconvError(problem)
+    return ThconvError(problem, advice=MAKE_A_MODEL if isinstance(found, NetworkConfig) else "")
 
 
 def read_any(reader: Reader) -> Object:
@@ -180,8 +183,11 @@ def read_any(reader: Reader) -> Object:
         return read_array(reader, "matrix or vector")
     if _INDEX_TEXT.match(token):
         return read_index_text(reader)
+    lines = list(numbered_lines(reader))
+    if is_network_config(lines):
+        return NetworkConfig(reader.name, tuple(lines))
     try:
-        values = config_from_lines(numbered_lines(reader), reader.name)
+        values = config_from_lines(lines, reader.name)
     except ThconvError as error:
         raise ThconvError(str(error).removesuffix(advice := reader.advice(str(error))) + advice) from None
     return ConvolutionConfig.from_values(values, reader.name)

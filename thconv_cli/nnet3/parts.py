@@ -6,9 +6,10 @@ from ..plan.computation import ConvolutionComputation
 from ..plan.io import ConvolutionComputationIo
 from ..plan.model import ConvolutionModel
 from ..plan.plan import Plan
+from .build import NetworkConfig
 from .components import Component
 from .nnet import Nnet
-from .objects import ConvolutionConfig, Object, Writable, describe
+from .objects import MAKE_A_MODEL, ConvolutionConfig, Object, Writable, describe
 
 _PLAN_PARTS = (
     "computation",
@@ -37,6 +38,8 @@ def component_part(nnet: Nnet, name: str, part: str | None) -> Writable:
 
 def part_of(found: Object, part: str | None) -> Writable:
     """The named part, or all of the object for None. All that a config holds is its model."""
+    if isinstance(found, NetworkConfig):
+        raise ThconvError("this is the config of a network, which has no weights", advice=MAKE_A_MODEL)
     whole = found.model if isinstance(found, ConvolutionConfig) else found
     if part is None or part == _PART_ITSELF.get(type(whole)):
         return whole

@@ -40,19 +40,26 @@ def config_from_lines(lines: Iterable[tuple[int, str]], name: str) -> dict[str, 
     return values
 
 
-def _parse_line(line: str) -> Iterator[tuple[str, Any]]:
-    """A value runs up to the next key, so it may hold spaces."""
-    before, *parts = _KEY.split(line.removesuffix("\\"))
+def keys_and_values(line: str) -> Iterator[tuple[str, str]]:
+    """A value runs up to the next key, so it may hold spaces. It loses its quotes."""
+    before, *parts = _KEY.split(line)
     if before.strip():
         raise ThconvError(f"expected key=value, found {before.strip()[:40]!r}")
     for key, text in zip(parts[::2], map(str.strip, parts[1::2]), strict=True):
+        yield key, text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
+def _parse_line(line: str) -> Iterator[tuple[str, Any]]:
+    for key, text in keys_and_values(line.removesuffix("\\")):
         if key not in _PARSERS:
             raise ThconvError(f"unknown key {key[:40]!r}{did_you_mean(key, _PARSERS)}")
-        if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
-            text = text[1:-1]
         with located(key):
-            value = _PARSERS[key](text)
+            value = parse_value(key, text)
         yield key, value
+
+
+def parse_value(key: str, text: str) -> Any:
+    return _PARSERS[key](text)
 
 
 def _rising_ints(text: str) -> list[int]:
@@ -71,7 +78,7 @@ def _pairs(text: str) -> list[tuple[int, ...]]:
     return [tuple(map(parse_int32, pair)) for pair in pairs]
 
 
-def _number(text: str) -> float:
+def parse_number(text: str) -> float:
     value = parse_float(os.fsencode(text))
     if value is None or not isfinite(value):
         raise ThconvError(f"expected a number, found {text[:40]!r}")
@@ -79,23 +86,23 @@ def _number(text: str) -> float:
 
 
 def _not_negative(text: str) -> float:
-    if (value := _number(text)) < 0:
+    if (value := parse_number(text)) < 0:
         raise ThconvError(f"the value is {text}, but must not be negative")
     return abs(value)  # -0 as 0
 
 
 def _memory_limit(text: str) -> float:
-    memory_limit_as_float32(value := _number(text))
+    memory_limit_as_float32(value := parse_number(text))
     return value
 
 
 def _history(text: str) -> float:
-    if (value := _number(text)) <= 1:
+    if (value := parse_number(text)) <= 1:
         raise ThconvError(f"the value is {text}, but must be greater than 1")
     return value
 
 
-def _boolean(text: str) -> bool:
+def parse_boolean(text: str) -> bool:
     if not re.fullmatch(r"[tTfF]\S*", text):  # Kaldi looks only at the first letter.
         raise ThconvError(f"expected true or false, found {text[:40]!r}")
     return text[0] in "tT"
@@ -116,12 +123,12 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "height-offsets": _rising_ints,
     "required-time-offsets": lambda text: None if text == "undef" else _rising_ints(text),
     "max-memory-mb": _memory_limit,
-    "param-stddev": _number,
+    "param-stddev": parse_number,
     "bias-stddev": _not_negative,
-    "init-unit": _boolean,
+    "init-unit": parse_boolean,
     **dict.fromkeys(("learning-rate", "learning-rate-factor", "max-change", "l2-regularize"), _not_negative),
-    "use-natural-gradient": _boolean,
-    "alpha-in": _number,
-    "alpha-out": _number,
+    "use-natural-gradient": parse_boolean,
+    "alpha-in": parse_number,
+    "alpha-out": parse_number,
     "num-minibatches-history": _history,
 }

@@ -231,15 +231,13 @@ class ConvolutionModel:
 
 def model_of_config(values: dict[str, Any], name: str) -> ConvolutionModel:
     with located(name):
-        model = _make_model(values)
-        if values.get("init-unit"):
-            _check_unit_is_possible(model)
+        model = model_of_values(values)
     if unused := model.unused_heights():
         log.warning(f"{name}: {len(unused)} of the input heights are never used; the first is {unused[0]}")
     return model
 
 
-def _make_model(values: dict[str, Any]) -> ConvolutionModel:
+def model_of_values(values: dict[str, Any]) -> ConvolutionModel:
     if missing := [key for key in MANDATORY if key not in values]:
         raise ThconvError(f"the config lacks {', '.join(missing)}")
     offsets = _offsets(values)
@@ -253,6 +251,8 @@ def _make_model(values: dict[str, Any]) -> ConvolutionModel:
         required_time_offsets=values.get("required-time-offsets") or [time for time, _ in offsets],
     )
     model.validate()
+    if values.get("init-unit"):
+        _check_unit_is_possible(model)
     return model
 
 
