@@ -29,7 +29,6 @@ AS_MODELS = {
     "nnet1": b"<Nnet> \n<AffineTransform> 4 4\n",
     "only a transition model": TRANSITIONS,
     "xconfig": b"# the first layer\nrelu-batchnorm-layer name=tdnn1 dim=512\n",
-    "no weights": b"input-node name=input dim=4\noutput-node name=output input=input\n",
     "decision tree": b"ContextDependency 2 1 ToPdf ",
 }
 AS_TABLES = {
@@ -52,6 +51,12 @@ def files(workdir):
 def test_as_a_model(thconv, files, command, word):
     Path("m").write_bytes((ANYWHERE | AS_MODELS)[word])
     assert thconv(*command.split(), status=1).error.count(word) >= 1
+
+
+@pytest.mark.parametrize("command", ["compute m ark:feats ark:o", "copy m o"])
+def test_the_config_of_a_network_as_a_model(thconv, files, command):
+    Path("m").write_text("input-node name=input dim=4\noutput-node name=output input=input\n")
+    assert "thconv init" in thconv(*command.split(), status=1).error
 
 
 @pytest.mark.parametrize(

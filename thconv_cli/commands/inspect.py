@@ -15,8 +15,10 @@ from ..formats.tables import read_table
 from ..lyra.architecture import DEFAULT_PREFIX
 from ..lyra.conditioning import Conditioning
 from ..lyra.files import find_prefixes
+from ..network.creation import create
 from ..network.limits import MAX_CONTEXT
 from ..network.network import Network
+from ..nnet3.build import NetworkConfig
 from ..nnet3.nnet import Nnet
 from ..nnet3.objects import as_config, load, wrong_kind
 from ..plan.computation import ConvolutionComputation
@@ -97,7 +99,8 @@ def main(
     """Say what will run, at what cost and with how much context.
 
     OBJECT is a convolution's config, model or component, a plan, a bare computation, an nnet3 network
-    (.raw or .mdl), a model folder, or a folder of Lyra's weights. Its kind is detected.
+    (.raw, .mdl or the config that makes one), a model folder, or a folder of Lyra's weights. Its kind is
+    detected.
     """
     if plot:
         check_can_plot(plot)
@@ -113,6 +116,8 @@ def main(
         )
         frame_subsampling_factor = parts.frame_subsampling_factor
     found = load(parts.model) if parts else None if os.path.isdir(name) else load(name)
+    if isinstance(found, NetworkConfig) and not parts:
+        found = create(found)
     if found is not None and precision not in PRECISIONS:
         log.warning(f"--precision={precision} is for {_STACK}, but {source} is not one: ignoring it")
     backend = get_backend(

@@ -63,7 +63,7 @@ _SIGNATURES = (
     ),
     _Signature(
         _BOM + rb"(\s|#.*\n)*(input-node|component(-node)?)\s+name=(.*\n)*?\s*(input|output)-node\s",
-        "the config of a network, which has no weights; give the trained final.mdl, or see nnet3-init",
+        "the config of a network, which has no weights; give the trained final.mdl, or see `thconv init`",
         f"{_NETWORK}|key=value|second component|expected TimeHeight",
     ),
     _Signature(

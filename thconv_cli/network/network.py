@@ -342,7 +342,8 @@ class Network:
 
     def _warn_of_missing_statistics(self) -> None:
         used = dict.fromkeys(node.component for node in self.lowered.values() if node.component)
-        if names := [name for name in used if lacks_statistics(self.nnet.component_at(name))]:
+        stored = (name for name in used if not self.nnet.is_from_config(name))
+        if names := [name for name in stored if lacks_statistics(self.nnet.component_at(name))]:
             _log.warning(
                 f"{self.nnet.name}: there are no statistics in {len(names)} batch-norm components, such as "
                 f"{names[0]}. Using mean 0 and variance 1; Kaldi would make up random ones"

@@ -105,6 +105,9 @@ class Nnet(Record):
         """For a message about a "node" or a "component"."""
         return f"{self.places.get(f'{kind} {name}', self.name)}: {kind} {name}"
 
+    def is_from_config(self, component: str) -> bool:
+        return f"component {component}" in self.places
+
     def with_nodes(self, nodes: Mapping[str, NodeLine]) -> "Nnet":
         lines = tuple(node.text(name) for name, node in nodes.items())
         return replace(self, lines=lines, nodes=dict(map(parse_node, lines)))
