@@ -11,7 +11,7 @@ TDNNF_LAYERS, DIM, BOTTLENECK, PREFINAL, PDFS = 12, 1536, 160, 256, 6000
 SQUARE = [(t, h) for t in (-1, 0, 1) for h in (-1, 0, 1)]
 
 
-class _Builder:
+class Builder:
     """Each method adds nodes, and returns the name of the last."""
 
     def __init__(self) -> None:
@@ -26,7 +26,8 @@ class _Builder:
 
     def weighted(self, name: str, kind: str, source: str, rows: int, columns: int, **fields: object) -> str:
         params = self._rng.standard_normal((rows, columns), np.float32) / columns**0.5
-        return self.add(name, kind, source, LinearParams=params, BiasParams=params[:, 0].copy(), **fields)
+        fields |= {"LearningRate": 1e-3, "LinearParams": params, "BiasParams": params[:, 0].copy()}
+        return self.add(name, kind, source, **fields)
 
     def tdnn(self, name: str, source: str, dim_in: int, dim_out: int, offsets: tuple[int, ...] = (0,)) -> str:
         return self.weighted(name, "Tdnn", source, dim_out, dim_in * len(offsets), TimeOffsets=offsets)
@@ -42,7 +43,7 @@ class _Builder:
 
 def random_cnn_tdnn() -> Nnet:
     """It takes 40 features and no i-vector."""
-    builder = _Builder()
+    builder = Builder()
     x, filters_in, height_in = "input", 1, 40
     for number, (filters, height) in enumerate(CONVOLUTIONS, 1):
         model = ConvolutionModel(

@@ -149,7 +149,13 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(
+    scope="session",
+    params=[
+        pytest.param("cpu", marks=pytest.mark.gpu_rehearsal),
+        pytest.param("cuda", marks=pytest.mark.gpu),
+    ],
+)
 def torch_device(request):
     """Runs a test on torch's CPU device, and again on CUDA under the `gpu` marker."""
     torch = pytest.importorskip("torch")

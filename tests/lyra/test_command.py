@@ -7,11 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import kaldiio
 import numpy as np
 import pytest
 
 from thconv_cli import Conditioning
+
+kaldiio = pytest.importorskip("kaldiio")
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "egs/lyra"
 
