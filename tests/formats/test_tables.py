@@ -105,7 +105,7 @@ def test_compression_keeps_close_and_refuses_what_it_cannot_hold(workdir, rng):
     save("ark:c.ark", entries, compress=True)
     assert Path("c.ark").read_bytes().count(b"\0BCM") == 3
     assert_same(load("ark:c.ark"), entries, 0.01)
-    with pytest.raises(ThconvError, match=r"cannot compress .*nan.*key bad"):
+    with pytest.raises(ThconvError, match=r"key bad: cannot compress .*nan"):
         save("ark:c.ark", [("bad", np.array([[1, np.nan]]))], compress=True)
 
 

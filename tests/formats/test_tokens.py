@@ -149,3 +149,15 @@ def test_lines_keep_their_numbers():
 def test_what_is_not_a_line_of_text_is_refused(data, message):
     with pytest.raises(ThconvError, match=message):
         list(numbered_lines(Reader.from_bytes(data)))
+
+
+@pytest.mark.parametrize(
+    ("data", "kind", "advice"),
+    [(b"[ 1 2", "truncated", ""), (b"[ x ]", "", ""), (b"PK\3\4", "wrong file", "this is a zip file")],
+)
+def test_a_fault_has_its_place_kind_and_advice_as_fields(data, kind, advice):
+    with pytest.raises(ThconvError) as caught:
+        Reader.from_bytes(data, "m").read_vector()
+    error = caught.value
+    assert (error.places, error.kind, error.advice.partition(";")[0]) == (("m, line 1",), kind, advice)
+    assert error.problem.startswith("expected") and ";" not in error.problem

@@ -50,7 +50,7 @@ def main(tolerance: float, strict: bool, rspecifier: str, reference: str) -> int
                 counts.failed += 1
                 log.debug(difference.description)
     except Unpaired as error:
-        log.error(f"the keys differ: {error}")
+        log.error(error.at("the keys differ"))
         return 1
 
     if counts.failed:

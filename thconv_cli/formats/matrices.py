@@ -184,7 +184,8 @@ def read_block(source: Source, size: int) -> np.ndarray:
             raise source.error(f"the header claims {size} bytes, more than there is memory for") from None
         if (found := source.read_into(block.data)) == size:
             return block
-    raise source.error(f"the header claims {size} bytes of data, but the input ends after {found}")
+    problem = f"the header claims {size} bytes of data, but the input ends after {found}"
+    raise source.error(problem, kind="truncated")
 
 
 def read_bracketed(source: Source, what: str) -> bytes:

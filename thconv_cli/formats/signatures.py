@@ -3,10 +3,11 @@
 import os
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
-_TABLE = "^key .*expected a (matrix|vector)"
-_NETWORK = "expected an nnet3 model"
+# What the reader that failed was looking for, if that is known. An object is any of Kaldi's.
+Wanted: TypeAlias = Literal["", "object", "network", "config", "text", "arrays"]
+
 _KALDI = rb"(\0B)?\s*"
 _BOM = rb"(\xef\xbb\xbf)?"
 
@@ -14,7 +15,7 @@ _BOM = rb"(\xef\xbb\xbf)?"
 class _Signature(NamedTuple):
     pattern: bytes  # of the start of the file, or of the place of the fault
     advice: str
-    faults: str = ""  # a pattern of the messages that it explains, if not all
+    wanted: tuple[Wanted, ...] = ()  # the readers for which this is the wrong file, if not all
 
 
 _SIGNATURES = (
@@ -37,7 +38,9 @@ _SIGNATURES = (
     ),
     _Signature(rb"[\s\S]{4}TFL3", "a TFLite model; thconv runs Kaldi's, and the weights of Lyra v0.0.2"),
     _Signature(
-        rb"RIFF|fLaC|OggS|ID3|NIST_1A", "audio, not features; see `thconv compute-audio --help`", "expected"
+        rb"RIFF|fLaC|OggS|ID3|NIST_1A",
+        "audio, not features; see `thconv compute-audio --help`",
+        ("object", "config", "text", "arrays"),
     ),
     _Signature(rb"(\0B)?\xd6\xfd\xb2\x7e", "an FST or a lattice, which only Kaldi's decoders and tools read"),
     _Signature(
@@ -51,10 +54,12 @@ _SIGNATURES = (
     _Signature(
         _KALDI + rb"<(Nnet|AffineTransform|Splice|AddShift)>",
         "an nnet1 model; only nnet3 is supported",
-        "found '<",
+        ("object",),
     ),
     _Signature(
-        _KALDI + rb"<IvectorExtractor>", "an i-vector extractor; `thconv extract-ivectors` runs it", _NETWORK
+        _KALDI + rb"<IvectorExtractor>",
+        "an i-vector extractor; `thconv extract-ivectors` runs it",
+        ("network",),
     ),
     _Signature(rb"(\0B)?\s*ContextDependency ", "a decision tree; the model is final.mdl, beside it"),
     _Signature(
@@ -64,21 +69,24 @@ _SIGNATURES = (
     _Signature(
         _BOM + rb"(\s|#.*\n)*(input-node|component(-node)?)\s+name=(.*\n)*?\s*(input|output)-node\s",
         "the config of a network, which has no weights; give the trained final.mdl, or see `thconv init`",
-        f"{_NETWORK}|key=value|second component|expected TimeHeight",
+        ("network", "config"),
     ),
     _Signature(
-        _KALDI + rb"<(Nnet3|TransitionModel)>", "a model, not a table; are the arguments in order?", "key <"
+        _KALDI + rb"<(Nnet3|TransitionModel)>",
+        "a model, not a table; are the arguments in order?",
+        ("arrays",),
     ),
-    _Signature(rb"\S+ \0B\x04", "a table of integers, such as alignments or posteriors", _TABLE),
-    _Signature(rb"(?![-+]?\d+\s)\S+( +\d+)+ *\r?\n", "a table of integers, such as alignments", _TABLE),
     _Signature(
-        rb"[^\s<]\S*[ \t]+(\S+:\d+|.*\||\S+\.\w+)[ \r]*\n",
+        rb"(\S+ \0B)?\x04[\s\S]{3}\0|(?![-+]?\d+\s)\S+( +\d+)+ *\r?\n",
+        "a table of integers, such as alignments or posteriors",
+        ("arrays",),
+    ),
+    _Signature(
+        rb"[^\s<]\S*[ \t]+(\S+:\d+|[^\0\n]*\||\S+\.\w+)[ \r]*\n",
         "an scp file; read it as scp:FILE",
-        "starts with '\\['",
+        ("arrays",),
     ),
-    _Signature(
-        rb"[^\s<\0]\S* +(\0B|\[)", "an archive, which is read as ark:FILE", f"{_NETWORK}|NUL byte|found only"
-    ),
+    _Signature(rb"[^\s<\0]\S* +(\0B|\[)", "an archive, which is read as ark:FILE", ("network", "text")),
 )
 
 # By a pattern of a file that the folder holds.
@@ -92,12 +100,17 @@ _FOLDERS = {
 }
 
 
-def about_bytes(fault: str, *places: bytes) -> str:
-    """The end of the message `fault`, if the bytes at any of these places are of a known kind."""
-    for pattern, advice, faults in _SIGNATURES:
-        if re.search(faults, fault) and any(re.match(pattern, data) for data in places):
-            return f"; this is {advice}"
+def identify(wanted: Wanted, *places: bytes) -> str:
+    """Advice, such as "this is a zip file; unzip it first", if the bytes at any of these places are known."""
+    for pattern, advice, readers in _SIGNATURES:
+        if (not readers or wanted in readers) and any(re.match(pattern, data) for data in places):
+            return f"this is {advice}"
     return ""
+
+
+def about_bytes(wanted: Wanted, *places: bytes) -> str:
+    """The same, as the end of a message."""
+    return (advice := identify(wanted, *places)) and f"; {advice}"
 
 
 def about_folder(path: str | os.PathLike[str]) -> str:

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from ..errors import ThconvError
 from .limits import MAX_LINE_BYTES, MAX_TOKEN_BYTES
-from .signatures import about_bytes
+from .signatures import Wanted, identify
 
 _PIECE_BYTES = 1 << 13
 _HEADER_BYTES = 1 << 8  # where a matrix is likely to follow, since what is read ahead is copied twice
@@ -51,16 +51,21 @@ class Source:
             return None
         return 1 + self._lines_dropped + self._buffer.count(b"\n", 0, self._next)
 
-    def error(self, message: str, line: int | None = None, kind: str = "") -> ThconvError:
-        """An error that names the file and the place: `line` if given, or else the next unread byte."""
+    def place(self, line: int | None = None) -> str:
+        """The file, what is being read, and `line` if it is given, or else the next unread byte."""
         line = line or self.line_number
-        place = f"line {line}" if line else f"byte {self.position}"
-        where = ", ".join(filter(None, (self.name, self.context, place)))
-        return ThconvError(message + self.advice(f"{self.context}: {message}"), (where,), kind=kind)
+        within = f"line {line}" if line else f"byte {self.position}"
+        return ", ".join(filter(None, (self.name, self.context, within)))
 
-    def advice(self, fault: str) -> str:
-        """The end of a message, if the input is a known kind of wrong file."""
-        return about_bytes(fault, self._head, self._buffer[self._next :][:_PIECE_BYTES])
+    def error(self, problem: str, line: int | None = None, kind: str = "") -> ThconvError:
+        return self.explained(ThconvError(problem, (self.place(line),), kind=kind))
+
+    def explained(self, error: ThconvError, wanted: Wanted = "") -> ThconvError:
+        """The same fault. If the input is a known sort of wrong file, its kind and its advice say so."""
+        ahead = self._buffer[self._next : self._next + _PIECE_BYTES]
+        if error.kind == "wrong file" or not (found := identify(wanted, self._head, ahead)):
+            return error
+        return ThconvError(error.problem, error.places, error.advice, "wrong file").advised(found)
 
     def unexpected(self, wanted: str, found: bytes | None = None) -> ThconvError:
         """The error for finding something else than `wanted`: `found`, or what comes next."""
@@ -68,8 +73,8 @@ class Source:
             found = self.peek(1)
             found = self._buffer[self._next :].split(b"\n")[0].rstrip() or found
         if not found:
-            return self.error(f"expected {wanted}, but the input ends")
-        return self.error(f"expected {wanted}, found {quote(found)}")
+            return self.error(f"expected {wanted}, but the input ends", kind="truncated")
+        return self.explained(self.error(f"expected {wanted}, found {quote(found)}"), "object")
 
     def seek(self, offset: int) -> None:
         if 0 <= offset - self._buffer_offset <= len(self._buffer):

@@ -16,7 +16,7 @@ def numbered_lines(source: Source, *, comments: bool = True) -> Iterator[tuple[i
     while text := source.read_through(b"\n"):
         for line in text.removeprefix(BOM_UTF8).splitlines():
             if b"\0" in line:
-                raise source.error("expected UTF-8 text, found a NUL byte", number)
+                raise source.explained(source.error("expected UTF-8 text, found a NUL byte", number), "text")
             if content := (line.partition(b"#")[0] if comments else line).strip():
                 yield number, os.fsdecode(content)
             number += 1

@@ -131,18 +131,21 @@ class Nnet(Record):
             transitions = TransitionModel.read(reader) if reader.peek_token() == "<TransitionModel>" else None
             if transitions and reader.at_end():
                 raise ThconvError(
-                    f"{reader.name} holds only a transition model: it has no network, or is truncated"
+                    f"{reader.name} holds only a transition model: it has no network, or is truncated",
+                    kind="wrong file",
                 )
             if not reader.accept("<Nnet3>"):
-                raise reader.unexpected("an nnet3 model, which starts with <Nnet3>")
+                raise reader.explained(
+                    reader.unexpected("an nnet3 model, which starts with <Nnet3>"), "network"
+                )
             lines, nodes = _read_nodes(reader)
             components = _read_components(reader)
             acoustic_model = _read_acoustic_model(reader, transitions) if transitions else None
         except ThconvError as error:
             rest = reader.peek_word()
             is_cut = reader.peek(len(rest) + 1) == rest  # nothing is left, or only the start of a token
-            if is_cut and "truncated" not in str(error) and "; this is " not in str(error):
-                raise ThconvError(f"{error}; the model is truncated") from None
+            if is_cut and error.kind != "wrong file":
+                raise error.advised("the model is truncated") from None
             raise
         for name, node in nodes.items():
             if node.kind == "component-node" and node.component not in components:
@@ -191,7 +194,7 @@ def _read_nodes(reader: Reader) -> tuple[tuple[str, ...], dict[str, NodeLine]]:
             if name in nodes:
                 raise ThconvError(f"there are two nodes called {name}")
         except ThconvError as error:
-            raise reader.error(str(error), line_number) from None
+            raise reader.explained(error.at(reader.place(line_number))) from None
         nodes[name] = node
     return tuple(lines), nodes
 

@@ -189,7 +189,7 @@ def read_any(reader: Reader) -> Object:
     try:
         values = config_from_lines(lines, reader.name)
     except ThconvError as error:
-        raise ThconvError(str(error).removesuffix(advice := reader.advice(str(error))) + advice) from None
+        raise reader.explained(error, "config") from None
     return ConvolutionConfig.from_values(values, reader.name)
 
 

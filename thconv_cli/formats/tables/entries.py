@@ -62,7 +62,10 @@ def read_value(reader: Reader, kind: ValueKind) -> Value:
         return read_audio(reader)
     if kind != "token" and kind != "tokens":
         reader.start_object()
-        return read_array(reader, kind)
+        try:
+            return read_array(reader, kind)
+        except ThconvError as error:
+            raise error if error.kind else reader.explained(error, "arrays") from None
     line = reader.line_number
     words = reader.read_through(b"\n").split()
     if kind == "tokens":

@@ -54,7 +54,7 @@ def read_graphs(rspecifier: str) -> Generator[tuple[str, bytes], None, None]:
 def _pass_over(error: ThconvError, options: frozenset[str]) -> None:
     if "p" not in options:
         raise error
-    log.warning(f"{error}; it is passed over, since the table is permissive")
+    log.warning(error.advised("it is passed over, since the table is permissive"))
 
 
 def _read_key(stream: IO[bytes]) -> str:

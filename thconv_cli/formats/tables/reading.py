@@ -156,7 +156,7 @@ def until_fault(entries: Entries) -> Entries:
     except OutputIsInput:
         raise
     except ThconvError as error:
-        log.warning(f"{error}; the table ends here, since it is permissive")
+        log.warning(error.advised("the table ends here, since it is permissive"))
 
 
 def _script_entries(reader: Reader, kind: ValueKind, permissive: bool) -> Entries:

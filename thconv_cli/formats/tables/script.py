@@ -40,14 +40,13 @@ def script_lines(reader: Reader) -> Iterator[ScriptLine]:
         raise reader.error("expected the lines of an scp file, found a binary object")
     for number, text in numbered_lines(reader, comments=False):
         if not (words := _KEY_AND_TARGET.match(text)):
-            raise reader.error(
-                f"expected a key and a file name, found only {quote(os.fsencode(text))}", number
-            )
+            problem = f"expected a key and a file name, found only {quote(os.fsencode(text))}"
+            raise reader.explained(reader.error(problem, number), "text")
         line = ScriptLine(words[1], words[2], number)
         try:
             encode_key(line.key)
         except ThconvError as error:
-            raise reader.error(str(error), number) from None
+            raise reader.explained(error.at(reader.place(number))) from None
         yield line
 
 
@@ -87,7 +86,7 @@ class ScriptLoader:
         except ThconvError as error:
             if not self._permissive or isinstance(error, OutputIsInput):
                 raise error.at(self._place(line)).advised(self._advice(line)) from None
-            log.warning(f"{self._place(line)}: {error}; skipped, since the table is permissive")
+            log.warning(error.at(self._place(line)).advised("skipped, since the table is permissive"))
             return None
         return value if spans is None else cut_range(value, spans, self._place(line))
 

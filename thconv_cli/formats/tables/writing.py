@@ -117,7 +117,7 @@ def _store_in_archive(
         if flush:
             output.flush()
     except ThconvError as error:
-        raise ThconvError(f"{error} (at key {key})") from None
+        raise error.at(f"key {key}") from None
     return f"{output.name}:{offset}"
 
 
