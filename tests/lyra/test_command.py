@@ -56,10 +56,31 @@ def test_exponent_bits(thconv, small, feats, text):
     assert "WARNING" not in thconv("condition", f"--exponent-bits={text}", *arguments).stderr
     stack = Conditioning(small, precision="fixed16", exponent_bits=6)
     assert_table("out.ark", [(key, stack.compute(matrix)) for key, matrix in feats.items()])
-    assert (
-        "read with 2 exponent bits, but match its float weights with 6"
-        in thconv("condition", *arguments).stderr
-    )
+
+
+def test_following_the_advice_about_exponent_bits(thconv, small, feats):
+    small.write("own", exponent_bits=6)
+    Path("own/lyra_16khz_exponent_bits.txt").unlink()
+    arguments = "--precision=fixed16", "own", "ark:feats.ark", "ark:out.ark"
+    assert "give --exponent-bits=6" in thconv("condition", *arguments, status=1).error
+    thconv("condition", "--exponent-bits=6", *arguments)
+
+
+@pytest.mark.parametrize("mode", ["--streaming=false", "--streaming"])
+def test_features_on_another_scale_are_named_once_or_refused(thconv, feats, mode):
+    kaldiio.save_ark("feats.ark", {key: 10 * matrix for key, matrix in feats.items()})
+    arguments = mode, "--precision=fixed16", "model", "ark:feats.ark", "ark:out.ark"
+    assert thconv("condition", *arguments).stderr.count("clips what lies outside -2 to 2") == 1
+    error = thconv("condition", "--strict", *arguments, status=1).error
+    assert "a in ark:feats.ark: the features reach" in error and "--precision=float" in error
+
+
+def test_another_folder_is_named_for_what_it_is(thconv, feats):
+    tables = "ark:feats.ark", "ark:out.ark"
+    assert "did you mean model?" in thconv("condition", ".", *tables, status=1).error
+    Path("vosk/am").mkdir(parents=True)
+    Path("vosk/am/final.mdl").touch()
+    assert "`thconv compute` runs" in thconv("condition", "vosk", *tables, status=1).error
 
 
 def test_streaming_answers_each_piece_and_starts_anew_at_a_new_key(thconv, small, feats):

@@ -122,7 +122,7 @@ def test_tensorflows_values_after_the_transposes(lyra, backend, precision, toler
 def test_writing_gives_lyras_files_back(lyra, tmp_path, model, bits):
     read_weights(lyra / model, "float").write(tmp_path, PREFIXES[model], bits)
     originals = sorted((lyra / model).glob("*.raw.gz"))
-    assert [path.name for path in originals] == sorted(path.name for path in tmp_path.iterdir())
+    assert [path.name for path in originals] == sorted(path.name for path in tmp_path.glob("*.gz"))
     for original in originals:
         dtype = "<i2" if "fixed16" in original.name else "<f4"
         ours, theirs = (

@@ -44,8 +44,61 @@ def test_a_written_stack_computes_as_before(small, tmp_path, rng, precision, bit
     small.write(tmp_path, "own", bits)
     feats = rng.uniform(-1, 1, (5, 8))
     before = Conditioning(small, precision=precision, exponent_bits=bits).compute(feats)
-    after = Conditioning.load(tmp_path, "own", precision, exponent_bits=bits).compute(feats)
-    np.testing.assert_array_equal(after, before)
+    for given in bits, None:
+        after = Conditioning.load(tmp_path, "own", precision, exponent_bits=given).compute(feats)
+        np.testing.assert_array_equal(after, before)
+
+
+def test_exponent_bits_go_with_the_weights_until_others_are_written(small, tmp_path):
+    small.write(tmp_path / "first", exponent_bits=6)
+    ConditioningWeights.read(tmp_path / "first").write(tmp_path / "copy")
+    assert ConditioningWeights.read(tmp_path / "copy", fixed16=True).exponent_bits() == [(6, 6)] * 9
+    small.write(tmp_path / "copy")
+    assert ConditioningWeights.read(tmp_path / "copy", fixed16=True).exponent_bits() == small.exponent_bits()
+
+
+def test_exponent_bits_that_the_files_contradict_are_refused(folder):
+    with pytest.raises(ThconvError, match="with 2 exponent bits, not 6; give exponent_bits= with"):
+        Conditioning(ConditioningWeights.read(folder, fixed16=True), precision="fixed16", exponent_bits=6)
+
+
+@pytest.mark.parametrize("text", ["", "6 6", "six", "-1"])
+def test_damaged_exponent_bits_name_their_file(folder, text):
+    (folder / "lyra_16khz_exponent_bits.txt").write_text(text)
+    with pytest.raises(ThconvError, match=r"exponent_bits\.txt: .*exponent bits"):
+        Conditioning.load(folder)
+
+
+@pytest.mark.parametrize("precision", ["float", "bfloat16", "fixed16"])
+def test_an_edit_holds_for_stacks_and_files_made_after_it(layers, tmp_path, rng, backend, precision):
+    feats, options = rng.uniform(-1, 1, (5, 8)), {"precision": precision, "backend": backend}
+    weights = ConditioningWeights(layers)
+    earlier = Conditioning(weights, **options)
+    before = earlier.compute(feats)
+    edited = weights.layers["conv_cond"]
+    edited.mask[:8] = False
+    edited.weights[:] *= 0.5
+    edited.bias[:] += 1
+    weights.write(tmp_path)
+
+    fresh = ConditioningWeights(
+        layers | {"conv_cond": (edited.weights * edited.mask, edited.bias, edited.mask)}
+    )
+    wanted = Conditioning(fresh, **options).compute(feats)
+    np.testing.assert_array_equal(Conditioning(weights, **options).compute(feats), wanted)
+    np.testing.assert_array_equal(Conditioning.load(tmp_path, **options).compute(feats), wanted)
+    np.testing.assert_array_equal(earlier.compute(feats), before)
+    assert np.abs(wanted - before).max() > 0.1
+
+
+def test_a_write_that_fails_leaves_the_old_stack(folder):
+    last = folder / "lyra_16khz_conv_to_gates_bias.raw.gz"
+    last.unlink()
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    last.mkdir()
+    with pytest.raises(ThconvError, match="conv_to_gates_bias"):
+        ConditioningWeights.random(8, 16, 12, seed=1).write(folder)
+    assert {path: path.read_bytes() for path in folder.iterdir() if path != last} == before
 
 
 def test_a_precision_needs_only_its_own_weights(folder):

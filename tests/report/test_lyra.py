@@ -56,6 +56,9 @@ def test_the_receptive_field_is_how_long_a_frame_is_felt(facts, workdir, rng):
 def test_other_exponent_bits_are_noticed(facts, workdir):
     ConditioningWeights.random(8, 16, 12, density=0.5).write("stack", exponent_bits=6)
     found = facts("stack")
+    assert {layer["input_exponent_bits"] for layer in found["layers"]} == {6} and not found["warnings"]
+    (workdir / "stack/lyra_16khz_exponent_bits.txt").unlink()
+    found = facts("stack")
     assert {layer["stored_exponent_bits"] for layer in found["layers"]} == {6}
     assert "--exponent-bits" in found["warnings"][0]
     assert facts("--exponent-bits=6", "--precision=fixed16", "stack")["warnings"] == []

@@ -2,10 +2,8 @@
 
 import click
 
-from ..lyra.architecture import DEFAULT_PREFIX, LAYERS, SILENCE_VALUE, VECTORS_PER_FRAME
+from ..lyra.architecture import DEFAULT_PREFIX, SILENCE_VALUE, VECTORS_PER_FRAME
 from ..lyra.conditioning import Conditioning
-from ..lyra.files import stored_exponent_bits
-from ..lyra.number_formats import exponent_bits_by_layer
 from ..walk import Work
 from .common.logs import log
 from .common.loop import map_table
@@ -58,10 +56,8 @@ def main(
     MODEL_DIR holds the nine layers in the files of Lyra v0.0.2, such as lyra_16khz_conv1d_bias.raw.gz.
     """
     stack = Conditioning.load(
-        model_dir, prefix, precision, exponent_bits=exponent_bits, silence_value=silence_value, **options
+        model_dir, prefix, precision, exponent_bits, silence_value=silence_value, strict=strict, **options
     )
-    if precision == "fixed16":
-        _warn_of_other_bits(model_dir, prefix, exponent_bits)
     log.info(
         f"Running on {stack.backend.description} in {precision}; "
         f"{stack.input_dim} features in, {stack.output_dim} columns out"
@@ -72,15 +68,3 @@ def main(
         values_a_frame = VECTORS_PER_FRAME * stack.output_dim
         work = Work(stack.backend.batching, lambda key, feats: feats, stack.compute_all, values_a_frame)
         map_table(rspecifier, wspecifier, work, strict=strict)
-
-
-def _warn_of_other_bits(model_dir: str, prefix: str, exponent_bits: list[int] | None) -> None:
-    """No file says what its int16 values mean, and the wrong bits would scale a layer without a word."""
-    stored = stored_exponent_bits(model_dir, prefix)
-    for spec, given, found in zip(LAYERS, exponent_bits_by_layer(exponent_bits), stored, strict=True):
-        if found not in (None, given.weights):
-            log.warning(
-                f"The fixed16 weights of {spec.name} are being read with {given.weights} exponent bits, "
-                f"but match its float weights with {found}: check --exponent-bits"
-            )
-            return

@@ -1,5 +1,6 @@
 """Lyra's CausalConvolutionalConditioning: whole utterances, streams, and the decoder's packet window."""
 
+import logging
 import math
 from collections import deque
 from collections.abc import Iterable
@@ -12,12 +13,12 @@ from numpy.typing import ArrayLike
 
 from ..arguments import as_count, as_float32, as_real
 from ..backends import get_backend
-from ..errors import ThconvError
+from ..errors import Message, Option, ThconvError
 from ..formats.limits import MAX_ELEMENTS, check_limit
 from .architecture import DEFAULT_PREFIX, LAYERS, SILENCE_VALUE, VECTORS_PER_FRAME
 from .engine import Engine
 from .files import Folder
-from .number_formats import ExponentBitsLike
+from .number_formats import INT16_MAX, ExponentBitsLike
 from .stack import Stack, build_stack
 from .weights import ConditioningWeights
 
@@ -28,12 +29,56 @@ _ENGINES = {
     "numpy": (".numpy_engine", "NumpyEngine"),
 }
 
+_log = logging.getLogger(__name__)
+
+
+class _Features:
+    """Turns what a caller gives into the matrix that an engine takes."""
+
+    def __init__(self, stack: Stack, strict: bool) -> None:
+        self._stack, self._strict = stack, strict
+        self._limit = (INT16_MAX + 1) / stack.input_scale if stack.precision == "fixed16" else None
+        self._has_warned = False
+        self._check_range("the silence value is", stack.silence_value)
+
+    def __call__(self, frames: ArrayLike, may_be_one_frame: bool = False) -> np.ndarray:
+        feats, num_features = as_float32("the features", frames), self._stack.layers[0].input_dim
+        if feats.shape[:1] == (0,):
+            return feats.reshape(0, num_features)
+        if may_be_one_frame and feats.ndim == 1:
+            feats = feats[None]
+        if feats.ndim != 2:
+            raise ThconvError(f"the features have shape {feats.shape}, but must be a matrix, one row a frame")
+        if feats.shape[1] != num_features:
+            raise ThconvError(f"the features have {feats.shape[1]} columns, but conv1d takes {num_features}")
+        num_values = len(feats) * VECTORS_PER_FRAME * self._stack.layers[-1].output_dim
+        check_limit("the result, in values,", num_values, MAX_ELEMENTS)
+        if self._limit:
+            highest, lowest = feats.item(feats.argmax()), feats.item(feats.argmin())  # the quickest searches
+            if math.isnan(highest):
+                raise ThconvError("the features hold a NaN, which fixed16 cannot represent")
+            self._check_range("the features reach", highest if highest >= -lowest else lowest)
+        return np.ascontiguousarray(feats) if feats.flags.aligned else feats.copy()
+
+    def _check_range(self, what: str, value: float) -> None:
+        """Lyra saturates, so its bits are still given. But its own features never leave the range."""
+        if self._limit is None or abs(value) <= self._limit or self._has_warned:
+            return
+        fault = ThconvError(
+            f"{what} {value:g}, and fixed16 clips what lies outside -{self._limit:g} to {self._limit:g}",
+            advice=f"use Lyra's scale, ln(max(v, 500)) / 10, or give {Option('precision', 'float')}",
+        )
+        if self._strict:
+            raise fault
+        self._has_warned = True
+        _log.warning(Message(fault.text))
+
 
 class ConditioningStream:
     """One utterance, given a piece at a time. The stack is causal, so no output waits for a later frame."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, features: _Features) -> None:
+        self._engine, self._features = engine, features
         self._state = engine.start()
         self._finished = False
 
@@ -56,7 +101,7 @@ class ConditioningStream:
     def _checked(self, frames: ArrayLike) -> np.ndarray:
         if self._finished:
             raise ThconvError("this stream has finished; start another for the next utterance")
-        return _as_features(self._engine.stack, frames, may_be_one_frame=True)
+        return self._features(frames, may_be_one_frame=True)
 
 
 class Conditioning:
@@ -64,6 +109,7 @@ class Conditioning:
 
     `compute` and `stream` serve whole utterances and pipes. `precompute`, `at_step` and `num_samples` are
     Lyra's own interface, a window on the newest `frames_per_packet` frames. None disturbs another's state.
+    With `strict`, features that fixed16 would clip are a fault.
     """
 
     def __init__(
@@ -80,6 +126,7 @@ class Conditioning:
         algorithm: str = "auto",
         use_gpu: str = "no",
         allow_tf32: bool = False,
+        strict: bool = False,
     ) -> None:
         self.samples_per_hop = as_count("samples_per_hop", samples_per_hop)
         self.frames_per_packet = as_count("frames_per_packet", frames_per_packet)
@@ -99,6 +146,7 @@ class Conditioning:
         cpu_only = "fixed16" if precision == "fixed16" else ""
         self.backend = get_backend(backend, algorithm, use_gpu, num_threads, allow_tf32, cpu_only=cpu_only)
         stack = build_stack(weights, precision, exponent_bits, silence_value)
+        self._features = _Features(stack, strict)
         module, engine = _ENGINES[self.backend.name]
         self._engine: Engine = getattr(import_module(module, __package__), engine)(stack, self.backend)
         self.reset()
@@ -139,15 +187,15 @@ class Conditioning:
 
     def stream(self) -> ConditioningStream:
         """A new utterance, warmed up with the silence value."""
-        return ConditioningStream(self._engine)
+        return ConditioningStream(self._engine, self._features)
 
     def compute(self, feats: ArrayLike) -> np.ndarray:
         """A whole utterance from a fresh state: (frames, input_dim) gives (8 * frames, output_dim)."""
-        return self._engine.push(self._engine.start(), _as_features(self._engine.stack, feats))
+        return self._engine.push(self._engine.start(), self._features(feats))
 
     def compute_all(self, utterances: Iterable[ArrayLike]) -> list[np.ndarray]:
         """`compute` for each utterance. On a GPU they run side by side."""
-        return self._engine.compute_all([_as_features(self._engine.stack, feats) for feats in utterances])
+        return self._engine.compute_all([self._features(feats) for feats in utterances])
 
     def reset(self) -> None:
         """Empty the window and forget every frame that `precompute` was given."""
@@ -177,22 +225,3 @@ class Conditioning:
         if frame >= len(self._window):
             return np.zeros(self.output_dim, np.float32)
         return self._window[frame][sample * VECTORS_PER_FRAME // self.samples_per_hop].copy()
-
-
-def _as_features(stack: Stack, frames: ArrayLike, may_be_one_frame: bool = False) -> np.ndarray:
-    """The matrix that an engine takes."""
-    feats, num_features = as_float32("the features", frames), stack.layers[0].input_dim
-    if feats.shape[:1] == (0,):
-        return feats.reshape(0, num_features)
-    if may_be_one_frame and feats.ndim == 1:
-        feats = feats[None]
-    if feats.ndim != 2:
-        raise ThconvError(f"the features have shape {feats.shape}, but must be a matrix, one row a frame")
-    if feats.shape[1] != num_features:
-        raise ThconvError(f"the features have {feats.shape[1]} columns, but conv1d takes {num_features}")
-    check_limit(
-        "the result, in values,", len(feats) * VECTORS_PER_FRAME * stack.layers[-1].output_dim, MAX_ELEMENTS
-    )
-    if stack.precision == "fixed16" and math.isnan(feats.item(feats.argmax())):  # the quickest search
-        raise ThconvError("the features hold a NaN, which fixed16 cannot represent")
-    return np.ascontiguousarray(feats) if feats.flags.aligned else feats.copy()

@@ -2,24 +2,29 @@
 
 A layer is four files, PREFIX_LAYER_{weights,fixed16_weights,mask,bias}.raw.gz. Each is the gzip of a bare
 little-endian array, row-major. None holds a shape: there are as many rows as the bias has values.
+Lyra's exponent bits are in its source code. A stack with others states them in PREFIX_exponent_bits.txt.
 """
 
 import gzip
 import os
+import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
-from ..errors import ThconvError
+from ..errors import Option, ThconvError, located
 from ..formats.claims import note_use
+from ..formats.folders import member, unquoted
 from ..formats.limits import check_limit
 from ..formats.names import parse_input
-from ..formats.signatures import about_folder
-from .architecture import DEFAULT_PREFIX, LAYERS
-from .number_formats import MAX_EXPONENT_BITS, fraction_bits, to_fixed16
+from ..formats.streams import open_outputs
+from ..formats.text import numbered_lines
+from ..formats.tokens import open_reader
+from .architecture import DEFAULT_PREFIX, LAYERS, ExponentBits
+from .number_formats import MAX_EXPONENT_BITS, exponent_bits_by_layer, fraction_bits, to_fixed16
 
 Folder: TypeAlias = str | os.PathLike[str]
 
@@ -44,13 +49,15 @@ def stored_exponent_bits(folder: Folder, prefix: str = DEFAULT_PREFIX) -> list[i
 
 def _judge_exponent_bits(folder: Folder, prefix: str, name: str) -> int | None:
     try:
-        floats = _read_array(folder, prefix, name, "weights", _SAMPLE_SIZE)
-        fixed = _read_array(folder, prefix, name, "fixed16_weights", _SAMPLE_SIZE)
+        for most in _SAMPLE_SIZE, None:
+            if (fixed := _read_array(folder, prefix, name, "fixed16_weights", most)).any():
+                break
+        floats = _read_array(folder, prefix, name, "weights", most)
     except ThconvError:
         return None
     if floats.size != fixed.size:
         return None
-    largest = np.abs(fixed).argmax()
+    largest = np.abs(fixed, dtype=np.int32).argmax()
     fitting = [
         bits
         for bits in range(MAX_EXPONENT_BITS + 1)
@@ -63,14 +70,44 @@ def _path(folder: Folder, prefix: str, name: str, kind: str) -> Path:
     return Path(folder, f"{prefix}_{name}_{kind}.raw.gz")
 
 
+def _note_path(folder: Folder, prefix: str) -> Path:
+    return Path(folder, f"{prefix}_exponent_bits.txt")
+
+
+def read_exponent_bits(folder: Folder, prefix: str) -> list[int] | None:
+    """The 18 exponent bits that the folder states, if it does."""
+    if not os.path.lexists(path := _note_path(folder, prefix)):
+        return None
+    path = member(path, Path(folder))
+    with unquoted(path), open_reader(path) as reader:
+        words = [word for _, line in numbered_lines(reader) for word in line.replace(",", " ").split()]
+        with located(str(path)):
+            numbers: list = [int(word) if re.fullmatch("[0-9]{1,2}", word) else word for word in words]
+            return [number for pair in exponent_bits_by_layer(numbers) for number in pair]
+
+
 def check_prefix(folder: Folder, prefix: str) -> None:
     if not os.path.isdir(folder):
         raise ThconvError(f"{folder} is not a folder: wanted the one that holds Lyra's *.raw.gz files")
-    prefixes = find_prefixes(folder)
-    if not prefixes and (advice := about_folder(folder)):
-        raise ThconvError(f"{folder} has no Lyra stack{advice}")
-    if prefixes and prefix not in prefixes:
-        raise ThconvError(f"{folder} has no stack with the prefix {prefix}, only with {', '.join(prefixes)}")
+    if not (prefixes := find_prefixes(folder)):
+        raise ThconvError(f"{folder} has no Lyra stack", advice=_what_else(Path(folder)))
+    if prefix not in prefixes:
+        raise ThconvError(
+            f"{folder} has no stack with the prefix {prefix}, only with {', '.join(prefixes)}",
+            advice=f"give {Option('prefix', prefixes[0])}",
+        )
+
+
+def _what_else(folder: Path) -> str:
+    """Advice about a folder that holds no stack."""
+    if found := min(folder.glob("*/" + _path("", "*", LAYERS[0].name, "bias").name), default=None):
+        return f"did you mean {found.parent}?"
+    models = [path for name in ("final.mdl", "final.raw", "*/final.mdl") for path in folder.glob(name)]
+    if models:
+        return f"{models[0]} is a Kaldi model, which `thconv compute` runs"
+    if found := min(folder.glob("*.tflite"), default=None):
+        return f"it holds {found}, as today's Lyra does; thconv needs the folder wavegru of v0.0.2"
+    return f"no file there is named {_path('', '*', LAYERS[0].name, 'bias')}"
 
 
 def _read_array(folder: Folder, prefix: str, name: str, kind: str, most: int | None = None) -> np.ndarray:
@@ -99,12 +136,24 @@ def read_layer(folder: Folder, prefix: str, name: str, weights_kind: str) -> tup
     return weights.reshape(bias.size, -1), bias, mask.reshape(bias.size, -1)
 
 
-def write_arrays(folder: Folder, prefix: str, arrays: Mapping[tuple[str, str], np.ndarray]) -> None:
-    """`arrays` is by layer and kind of file."""
+def write_stack(
+    folder: Folder, prefix: str, arrays: Mapping[tuple[str, str], np.ndarray], bits: Sequence[ExponentBits]
+) -> None:
+    """`arrays` is by layer and kind of file. No file is replaced until all have been written."""
+    contents = {
+        _path(folder, prefix, name, kind): gzip.compress(array.astype(FILE_TYPES[kind]).tobytes(), 6, mtime=0)
+        for (name, kind), array in arrays.items()
+    }
+    note = _note_path(folder, prefix)
+    if list(bits) != exponent_bits_by_layer(None) or os.path.lexists(note):
+        lines = [
+            f"{pair.weights} {pair.inputs}  # {spec.name}\n" for spec, pair in zip(LAYERS, bits, strict=True)
+        ]
+        contents[note] = "".join(["# Exponent bits: weights, then inputs\n", *lines]).encode()
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
-        for (name, kind), array in arrays.items():
-            raw = array.astype(FILE_TYPES[kind]).tobytes()
-            _path(folder, prefix, name, kind).write_bytes(gzip.compress(raw, compresslevel=6, mtime=0))
     except OSError as error:
-        raise ThconvError(f"cannot write {error.filename or folder}: {error.strerror}") from error
+        raise ThconvError(f"cannot write {folder}: {error.strerror}") from error
+    with open_outputs(list(contents)) as outputs:
+        for output, data in zip(outputs, contents.values(), strict=True):
+            output.write(data)

@@ -16,7 +16,6 @@ from .number_formats import (
     INT16_MAX,
     INT16_MIN,
     ExponentBitsLike,
-    exponent_bits_by_layer,
     fraction_bits,
     round_away,
     to_bfloat16,
@@ -75,8 +74,8 @@ def build_stack(
     if not (isinstance(silence_value, Real) and abs(float(silence_value)) <= float(np.finfo(np.float32).max)):
         raise ThconvError(f"the silence value is {silence_value!r}, but must be a finite float32")
     silence_value = float(np.float32(silence_value))
-    bits = exponent_bits_by_layer(exponent_bits)
-    sources = weights.layers.values()
+    bits = weights.exponent_bits(exponent_bits)
+    sources = [layer.snapshot() for layer in weights.layers.values()]
     if precision != "fixed16":
         layers = [_float_layer(spec, source, precision) for spec, source in zip(LAYERS, sources, strict=True)]
         return Stack(precision, tuple(layers), silence_value)

@@ -9,16 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arguments import as_float32, as_real
-from ..errors import ThconvError
-from .architecture import BLOCK, DEFAULT_PREFIX, LAYERS, layer_shapes
-from .files import Folder, check_prefix, read_layer, write_arrays
+from ..errors import Option, ThconvError
+from .architecture import BLOCK, DEFAULT_PREFIX, LAYERS, ExponentBits, layer_shapes
+from .files import Folder, check_prefix, read_exponent_bits, read_layer, stored_exponent_bits, write_stack
 from .number_formats import ExponentBitsLike, exponent_bits_by_layer, fraction_bits, to_fixed16
 
 
 @dataclass(frozen=True, eq=False)
 class LayerWeights:
+    """The arrays may be edited in place. What uses them takes a `snapshot` first."""
+
     name: str
-    weights: np.ndarray  # (rows, columns), 0 outside the mask; float32, or int16 if in fixed16 already
+    weights: np.ndarray  # (rows, columns); float32, or int16 if in fixed16 already
     bias: np.ndarray  # (rows,) float32
     mask: np.ndarray  # (rows, columns) bool
 
@@ -43,6 +45,10 @@ class LayerWeights:
         if not (np.isfinite(kept).all() and np.isfinite(bias).all()):
             raise ThconvError(f"layer {name}: a weight or a bias is not finite")
         return cls(name, kept, bias, mask)
+
+    def snapshot(self) -> Self:
+        """A checked copy of the layer as it is now, whose weights are 0 outside the mask."""
+        return self.from_arrays(self.name, self.weights, self.bias, self.mask)
 
     @property
     def num_kept(self) -> int:
@@ -72,7 +78,8 @@ class LayerWeights:
         if peak > 2**exponent_bits:
             raise ThconvError(
                 f"layer {self.name}: a weight of size {peak:g} needs {math.ceil(math.log2(peak))} "
-                f"exponent bits in fixed16, but the layer's weights have {exponent_bits}"
+                f"exponent bits in fixed16, but the layer's weights have {exponent_bits}",
+                advice=f"give more with {Option('exponent_bits')}",
             )
         return to_fixed16(self.weights, 2.0 ** fraction_bits(exponent_bits))
 
@@ -94,6 +101,22 @@ class ConditioningWeights:
         self.num_features = math.ceil(columns / LAYERS[0].taps)
         self.num_hiddens = len(self.layers["conv_cond"].bias)
         self._check_shapes()
+        self._stated_bits: list[int] | None = None  # by the folder that the weights came from
+        self._stored_bits: list[int | None] = [None] * len(LAYERS)  # of int16 weights, where it can be told
+
+    def exponent_bits(self, given: ExponentBitsLike = None) -> list[ExponentBits]:
+        """Each layer's bits in fixed16: those given, else those that were written with it, else Lyra's."""
+        bits = exponent_bits_by_layer(self._stated_bits if given is None else given)
+        for spec, pair, stored in zip(LAYERS, bits, self._stored_bits, strict=True):
+            if stored not in (None, pair.weights):
+                is_uniform = set(self._stored_bits) <= {None, stored}
+                raise ThconvError(
+                    f"the fixed16 weights were written with {stored} exponent bits, not {pair.weights}",
+                    (f"layer {spec.name}",),
+                    f"give {Option('exponent_bits', stored if is_uniform else None)}"
+                    f"{', or' if is_uniform else ' with'} the 18 numbers that the stack was written with",
+                )
+        return bits
 
     def _check_shapes(self) -> None:
         shapes = layer_shapes(self.num_features, self.num_cond_hiddens, self.num_hiddens)
@@ -118,19 +141,23 @@ class ConditioningWeights:
         """Read the masks, the biases and either the float or the fixed16 weights."""
         check_prefix(folder, prefix)
         kind = "fixed16_weights" if fixed16 else "weights"
-        return cls({spec.name: read_layer(folder, prefix, spec.name, kind) for spec in LAYERS})
+        weights = cls({spec.name: read_layer(folder, prefix, spec.name, kind) for spec in LAYERS})
+        weights._stated_bits = read_exponent_bits(folder, prefix)
+        if fixed16:
+            weights._stored_bits = stored_exponent_bits(folder, prefix)
+        return weights
 
     def write(
         self, folder: Folder, prefix: str = DEFAULT_PREFIX, exponent_bits: ExponentBitsLike = None
     ) -> None:
-        """Write all four files of each layer. The exponent bits are in none of them: keep a note."""
-        arrays = {}  # complete before a file is touched, since a layer may not fit fixed16
-        for layer, bits in zip(self.layers.values(), exponent_bits_by_layer(exponent_bits), strict=True):
+        """Write all four files of each layer, and the exponent bits unless they are Lyra's."""
+        arrays, bits = {}, self.exponent_bits(exponent_bits)
+        for layer, pair in zip(map(LayerWeights.snapshot, self.layers.values()), bits, strict=True):
             arrays[layer.name, "weights"] = layer.as_float()
-            arrays[layer.name, "fixed16_weights"] = layer.as_fixed16(bits.weights)
+            arrays[layer.name, "fixed16_weights"] = layer.as_fixed16(pair.weights)
             arrays[layer.name, "mask"] = layer.mask
             arrays[layer.name, "bias"] = layer.bias
-        write_arrays(folder, prefix, arrays)
+        write_stack(folder, prefix, arrays, bits)
 
     @classmethod
     def random(

@@ -6,7 +6,7 @@ from itertools import accumulate
 from ..lyra.architecture import BLOCK, LAYERS, LEFT_CONTEXT, VECTORS_PER_FRAME, LayerSpec
 from ..lyra.conditioning import Conditioning
 from ..lyra.files import Folder, stored_exponent_bits
-from ..lyra.number_formats import ExponentBitsLike, exponent_bits_by_layer
+from ..lyra.number_formats import ExponentBitsLike
 from ..lyra.weights import LayerWeights
 from .profile import Profile
 
@@ -82,7 +82,7 @@ def stack_facts(
         for spec, left_context, bits, stored_bits in zip(
             LAYERS,
             accumulate(spec.history for spec in LAYERS),
-            exponent_bits_by_layer(exponent_bits),
+            stack.weights.exponent_bits(exponent_bits),
             stored_exponent_bits(folder, prefix),
             strict=True,
         )

@@ -35,5 +35,5 @@ exponent_bits_option = click.option(
     "--exponent-bits",
     type=_ExponentBits(),
     help="For fixed16: one number for all, or 18 with commas: weights then inputs, layer by layer. "
-    "The default is Lyra's.",
+    "The default is what the folder states, or else Lyra's.",
 )
