@@ -3,16 +3,20 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 
 import click
 import numpy as np
 
 from ..errors import ThconvError
-from ..formats.matrices import describe_shape, same_shape
+from ..formats.matrices import describe_shape, read_array, same_shape
 from ..formats.streams import open_output
 from ..formats.tables import open_partner, read_table, write_table
 from ..formats.tables.specifiers import is_specifier
-from ..formats.tokens import load_array, save_array
+from ..formats.tokens import Reader, load_array, load_one, save_array
+from ..nnet3.nnet import FIRST_TOKENS, Nnet, as_nnet
+from ..nnet3.objects import write_object
+from ..nnet3.sums import weighted_sum
 from .common.logs import log
 from .common.loop import Utterances
 from .common.options import INPUT, NUMBER, OUTPUT, binary_option, command, strict_option
@@ -22,6 +26,7 @@ from .common.options import INPUT, NUMBER, OUTPUT, binary_option, command, stric
     example="""
         thconv sum --scales=1,-0.01 params.mat deriv.mat new_params.mat
         thconv sum --scales=1,-1 ark:output.ark scp:targets.scp ark:error.ark
+        thconv sum --scales=0.5,0.5 10.mdl 11.mdl average.mdl
     """
 )
 @click.option("--scales", metavar="A,B,...", help="A weight for each input.  [default: all 1]")
@@ -33,10 +38,14 @@ from .common.options import INPUT, NUMBER, OUTPUT, binary_option, command, stric
 def main(
     scales: str | None, totals: str | None, binary: bool, strict: bool, inputs: tuple[str, ...], out: str
 ) -> None:
-    """Add single matrices or vectors, or add tables key by key, with weights.
+    """Add single matrices, vectors or networks, or add tables key by key, with weights.
 
     The first table drives. Other archives must have its keys in its order; scp and HDF5 tables are
     looked up. The log gives the result's sum of squares and its number of elements.
+
+    Networks must have one structure. Their trainable weights and their statistics are summed, as by
+    nnet3-average, and all else is the first network's. The weights are used as given, not divided by
+    their sum.
     """
     weights = [NUMBER(text) for text in scales.split(",")] if scales else [1.0] * len(inputs)
     if len(weights) != len(inputs):
@@ -50,12 +59,21 @@ def main(
     if tables:
         _add_tables(adder, out, strict)
     else:
-        total = adder.add([load_array(name, "matrix or vector") for name in inputs])
-        save_array(Utterances(strict).checked(total), out, binary)
+        if isinstance(first := load_one(inputs[0], _read_term), Nnet):
+            write_object(adder.add_networks(first), out, binary)
+        else:
+            total = adder.add([first, *(load_array(name, "matrix or vector") for name in inputs[1:])])
+            save_array(Utterances(strict).checked(total), out, binary)
         adder.log_totals()
     if totals:
         with open_output(totals) as output:
             output.write(f"{adder.sum_of_squares!r} {adder.num_elements}\n".encode())
+
+
+def _read_term(reader: Reader) -> Nnet | np.ndarray:
+    return (
+        Nnet.read(reader) if reader.peek_token() in FIRST_TOKENS else read_array(reader, "matrix or vector")
+    )
 
 
 @dataclass
@@ -74,9 +92,19 @@ class _Adder:
                 found, wanted = describe_shape(array.shape), describe_shape(arrays[0].shape)
                 raise ThconvError(f"{name} has {found}, but {self.names[0]} has {wanted}")
             total += np.multiply(array, weight, dtype=np.float64)
+        self._count(total)
+        return total.astype(np.float32)
+
+    def add_networks(self, first: Nnet) -> Nnet:
+        total = weighted_sum(zip(self.weights, chain([first], map(as_nnet, self.names[1:])), strict=True))
+        for component in total.components.values():
+            for array in component.parameters.values():
+                self._count(array.astype(np.float64))
+        return total
+
+    def _count(self, total: np.ndarray) -> None:
         self.sum_of_squares += float(np.vdot(total, total))
         self.num_elements += total.size
-        return total.astype(np.float32)
 
     def log_totals(self) -> None:
         log.info(f"Sum of squares is {self.sum_of_squares:.9g} over {self.num_elements} elements")

@@ -69,8 +69,10 @@ class NetworkConfig(Record):
         kept = {name: node for name, node in nnet.nodes.items() if name not in nodes}
         nnet = replace(nnet, nodes=kept | nodes, components=nnet.components | components, places=places)
         check_structure(nnet)
+        # A layer that is added later must not repeat the numbers of the first.
+        rng = np.random.default_rng([seed % 2**64, len(base.components) if base else 0])
         with located(self.name):
-            return replace(nnet, components=_drawn(nnet.components, seed)).with_nodes(nnet.nodes)
+            return replace(nnet, components=_drawn(nnet.components, rng)).with_nodes(nnet.nodes)
 
     def _array(self, name: str, kind: Kind) -> np.ndarray:
         """The file is sought from the working folder, as in Kaldi, and then beside the config.
@@ -149,12 +151,11 @@ def _node(line: Line) -> NodeLine:
     return NodeLine(line.kind, descriptor, objective=objective)
 
 
-def _drawn(components: dict[str, Component], seed: int) -> dict[str, Component]:
+def _drawn(components: dict[str, Component], rng: np.random.Generator) -> dict[str, Component]:
     """The components with their new arrays made. They follow Kaldi's distributions, but not its generator."""
     values = [value for component in components.values() for value in component.fields.values()]
     size = sum(prod(value.shape) for value in values if isinstance(value, Gaussian))
     check_fits_in_memory(f"the network's {size} new values", 4 * size)
-    rng = np.random.default_rng(seed % 2**64)
     return {
         name: replace(
             c, fields={t: v.draw(rng) if isinstance(v, Gaussian) else v for t, v in c.fields.items()}

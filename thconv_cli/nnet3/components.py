@@ -75,6 +75,13 @@ class Component(Record):
                 fields[token] = self._as_stored(token, value)
         return replace(self, fields=fields)
 
+    def with_token(self, token: str, value: Any, before: str = "") -> "Component":
+        """A copy with any value for one token. A new token goes last, unless the token `before` is there."""
+        tokens = list(self.fields)
+        if token not in tokens:
+            tokens.insert(tokens.index(before) if before in tokens else len(tokens), token)
+        return replace(self, fields={key: value if key == token else self.fields[key] for key in tokens})
+
     def _as_stored(self, token: str, value: Any) -> Any:
         old = self.fields.get(token)
         if not isinstance(old, np.ndarray | float):

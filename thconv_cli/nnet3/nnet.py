@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import field, replace
 from typing import Any
 
@@ -100,6 +100,23 @@ class Nnet(Record):
         """By its name or, for member 2 of a composite, `name.2`."""
         name, _, number = path.rpartition(".")
         return self.components.get(path) or self.components[name].members[int(number)]
+
+    def all_components(self) -> Iterator[tuple[str, Component]]:
+        """Each with its path for `component_at`. The members of a composite follow it."""
+        for name, component in self.components.items():
+            yield name, component
+            yield from ((f"{name}.{number}", member) for number, member in enumerate(component.members))
+
+    def with_components(self, change: Callable[[str, Component], Component]) -> "Nnet":
+        """A copy in which each of `all_components` is `change(path, component)`."""
+
+        def changed(path: str, component: Component) -> Component:
+            if members := tuple(changed(f"{path}.{n}", member) for n, member in enumerate(component.members)):
+                component = component.with_token("NumComponents", members)
+            with located(f"component {path}"):
+                return change(path, component)
+
+        return replace(self, components={name: changed(name, c) for name, c in self.components.items()})
 
     def place_of(self, kind: str, name: str) -> str:
         """For a message about a "node" or a "component"."""

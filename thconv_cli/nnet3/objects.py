@@ -77,6 +77,10 @@ _KINDS = {
     NetworkConfig: "the config of a network",
 }
 MAKE_A_MODEL = "`thconv init CONFIG MODEL-OUT` makes a model of it"
+_ADVICE: dict[type, str] = {
+    NetworkConfig: MAKE_A_MODEL,
+    Nnet: "run it with `thconv compute`, or take out a layer with `thconv copy --component=NAME`",
+}
 _RANGES_AS_ARGUMENT = re.compile(r"\s*(\[\s*[(\]]|\(\s*[-+\d])[^|]*")
 _INDEX_TEXT = re.compile(r"[-+\d\[(]")
 _TEXT_MATRIX = re.compile(rb"\[\s*[^\s(#\]]")
@@ -150,9 +154,7 @@ def describe(found: Object) -> str:
 
 def wrong_kind(rxfilename: Filename, found: Object, wanted: str) -> ThconvError:
     problem = f"{parse_input(rxfilename).shown} holds {describe(found)}, but {wanted} is wanted"
-    if isinstance(found, Nnet):
-        problem += ". Run it with `thconv compute`, or take out a layer with `thconv copy --component=NAME`"
-    return ThconvError(problem, advice=MAKE_A_MODEL if isinstance(found, NetworkConfig) else "")
+    return ThconvError(problem, advice=_ADVICE.get(type(found), ""))
 
 
 def read_any(reader: Reader) -> Object:

@@ -1,6 +1,6 @@
 """The parts that an object can be taken apart into."""
 
-from ..errors import ThconvError, located
+from ..errors import Option, ThconvError, located
 from ..formats.text import did_you_mean
 from ..plan.computation import ConvolutionComputation
 from ..plan.io import ConvolutionComputationIo
@@ -44,7 +44,9 @@ def part_of(found: Object, part: str | None) -> Writable:
     if part is None or part == _PART_ITSELF.get(type(whole)):
         return whole
     if isinstance(whole, Nnet):
-        raise ThconvError(f"a network has no part '{part}': name one of its layers with --component")
+        raise ThconvError(
+            f"a network has no part '{part}': name one of its layers with {Option('component')}"
+        )
     parts: tuple[str, ...] = _PLAN_PARTS if isinstance(whole, Plan) else ()
     if isinstance(whole, Component) and whole.is_linear:
         parts = ("model", "params") if whole.bias is None else ("model", "params", "bias")
