@@ -11,6 +11,7 @@ import pytest
 import thconv_cli
 from tests.conftest import ROOT
 from tests.features.helpers import RATE, extraction_config, speech, write, write_vosk
+from tests.folder.helpers import write_vosk_speaker
 from tests.tables import save
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -59,6 +60,9 @@ def users_folder(workdir, kaldi, program, monkeypatch):
     write_vosk("vosk-model")
     pytest.importorskip("onnx")
     pytest.importorskip("soundfile").write("speech.wav", speech(1), RATE)
+    write_vosk_speaker("vosk-model-spk")
+    for seed, name in enumerate(("ann.wav", "bob.wav")):
+        pytest.importorskip("soundfile").write(name, speech(1, seed=seed), RATE)
     write("wav.scp", "utt speech.wav\n")
     write("spk2utt", "speaker utt\n")
     write("ivector_extractor.conf", extraction_config("vosk-model/ivector"))

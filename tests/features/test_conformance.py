@@ -19,7 +19,7 @@ def test_shared_cases(shared, thconv, monkeypatch, tmp_path, number):
     assert len(cases) == NUM_CASES
     case = cases[number]
     if case["program"] == "folder":
-        command = "compute-audio", "--dither=0", case["folder"], f"scp:{case['wav_scp']}"
+        command = "compute-audio", "--dither=0", "--looped=false", case["folder"], f"scp:{case['wav_scp']}"
     else:
         command = case["program"].replace("ivector-extract-online2", "extract-ivectors"), *case["args"]
     thconv(*command, f"ark:{tmp_path}/out")
@@ -100,5 +100,5 @@ def test_a_folder_gives_what_kaldis_programs_do_in_turn(recordings, kaldi, thcon
         kaldi("apply-cmvn-online", speakers, "model/am/global_cmvn.stats", feats, feats := "ark:normal")
     online = "--online-ivectors=ark:ivectors", "--online-ivector-period=10", "--frame-subsampling-factor=3"
     kaldi("nnet3-compute", *online, "model/am/final.mdl", feats, "ark:theirs")
-    thconv("compute-audio", "--spk2utt=ark:spk2utt", "model", "scp:wav.scp", "ark:ours")
+    thconv("compute-audio", "--looped=false", "--spk2utt=ark:spk2utt", "model", "scp:wav.scp", "ark:ours")
     assert_same_table("ours", "theirs")

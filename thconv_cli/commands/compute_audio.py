@@ -1,19 +1,18 @@
 """thconv compute-audio"""
 
 from contextlib import ExitStack
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from ..features.extra import library
 from ..features.recordings import read_clips
-from ..folder.front_end import Feed, FrontEnd
-from ..folder.layouts import Overrides, find_parts
+from ..folder.feed import Feed
+from ..folder.model_folder import open_model
 from ..formats.tables import write_table
 from ..network.limits import MAX_CONTEXT
-from ..network.network import read_network
-from ..network.offline.chunks import ChunkOptions
+from ..network.offline.chunks import ChunkOptions, XvectorOptions
 from ..report.folder import parts_facts, parts_summary
 from .common.audio_options import clip_options
 from .common.logs import log
@@ -24,9 +23,11 @@ from .common.options import (
     INPUT,
     NUMBER,
     OUTPUT,
+    PART,
     ComputeOptions,
     command,
     compute_options,
+    flag,
     precision_option,
     strict_option,
 )
@@ -35,23 +36,51 @@ from .common.options import (
 @command(
     example="""
         thconv compute-audio vosk-model speech.wav ark,t:-
-        thconv compute-audio --looped --spk2utt=ark:spk2utt exp/tdnn_online scp:wav.scp ark:out.ark
+        thconv compute-audio --spk2utt=ark:spk2utt exp/tdnn_online scp:wav.scp ark:out.ark
         thconv compute-audio --mfcc-config=mfcc.conf --extractor-dir=extractor exp/tdnn speech.flac ark,t:-
     """
 )
 @click.option("--spk2utt", type=INPUT, metavar="RSPECIFIER", help="Adapt to speakers, and go in this order.")
 @clip_options
-@click.option("--dither", type=NUMBER, help="In place of the folder's; 0 is off.")
+@click.option(
+    "--dither", type=NUMBER, help="The deviation of added noise, in place of the folder's; 0 is off."
+)
 @click.option("--allow-downsample", type=BOOL, help="Resample audio of a higher rate than the model's.")
-@click.option("--allow-upsample", type=BOOL, help="Likewise of a lower rate.")
-@click.option("--mfcc-config", type=INPUT, help="The features, if the folder lacks them.")
-@click.option("--fbank-config", type=INPUT, help="Likewise.")
-@click.option("--pitch-config", "--online-pitch-config", "pitch_config", type=INPUT, help="Append pitch.")
+@click.option("--allow-upsample", type=BOOL, help="Resample audio of a lower rate than the model's.")
+@click.option("--mfcc-config", type=PART, help="The options of MFCC features, in place of the folder's.")
+@click.option(
+    "--fbank-config", type=PART, help="The options of filterbank features, in place of the folder's."
+)
+@click.option(
+    "--pitch-config",
+    "--online-pitch-config",
+    "pitch_config",
+    type=PART,
+    help="Append pitch, with these options.",
+)
 @click.option("--extractor-dir", type=INPUT, metavar="DIR", help="The i-vector extractor, with final.ie.")
-@click.option("--ivector-extraction-config", type=INPUT, help="Or its ivector_extractor.conf.")
-@click.option("--cmvn-config", type=INPUT, help="How the network's input is normalized.")
-@click.option("--global-cmvn-stats", type=INPUT, help="Normalize it online, starting from these.")
-@frames_option("--frame-subsampling-factor", None, 1, MAX_CONTEXT, "In place of the folder's.")
+@click.option(
+    "--ivector-extraction-config", type=PART, help="The i-vector extractor, by its ivector_extractor.conf."
+)
+@click.option("--cmvn-config", type=PART, help="How the network's input is normalized.")
+@click.option(
+    "--global-cmvn-stats", type=PART, help="Normalize the network's input online, starting from these."
+)
+@frames_option(
+    "--frame-subsampling-factor",
+    None,
+    1,
+    MAX_CONTEXT,
+    "Give a row for every Nth frame, in place of the folder's N.",
+)
+@flag("--vad", default=True, help="For a speaker folder: leave out the frames that are too quiet for speech.")
+@click.option("--vad-config", type=PART, help="For a speaker folder: the options of compute-vad.")
+@frames_option(
+    "--chunk-size", None, -1, None, "For a speaker folder: average the vectors of chunks of N frames."
+)
+@frames_option(
+    "--min-chunk-size", None, 1, MAX_CONTEXT, "For a speaker folder: pad shorter chunks to N frames."
+)
 @network_options
 @strict_option
 @ignored_compiler_options
@@ -78,35 +107,35 @@ def main(
 ) -> None:
     """Run a model folder over audio: features, CMVN, online i-vectors and the network.
 
-    MODEL-DIR is in Kaldi's online layout or Vosk's, or is a plain experiment folder, for which options name
-    the parts that it lacks. AUDIO is an rspecifier of recordings, or one audio file, keyed by its stem.
+    MODEL-DIR is a folder of Kaldi, Vosk, Zamia or kaldi-active-grammar. It runs as its own program would
+    run it, which is mostly looped, and options name what it does not settle. A speaker folder gives one
+    embedding for each recording. AUDIO is an rspecifier of recordings, or an audio file, keyed by its stem.
     It needs thconv[audio].
     """
     if utt2spk and not ivectors:
         raise click.UsageError("--utt2spk only serves --ivectors; to adapt to speakers give --spk2utt")
-    library("kaldi_native_fbank")
-    given, cutting = (
-        {one.name: rest.pop(one.name) for one in fields(kind)} for kind in (Overrides, ChunkOptions)
-    )
-    parts = find_parts(folder, Overrides(**given))
-    network = read_network(parts.model, parts.frame_subsampling_factor, **rest, **options)
+    chunking = {one.name: rest.pop(one.name) for one in fields(ChunkOptions)}
     has_ivectors = bool(ivectors or online_ivectors)
-    front_end = FrontEnd(parts, network, with_ivectors=not has_ivectors)
-    found = parts_summary(parts_facts(parts, front_end))
-    found["I-vectors"] = ivectors or online_ivectors or found["I-vectors"]
-    found |= {
-        "Frame subsampling factor": str(parts.frame_subsampling_factor),
-        "Backend": network.backend.description,
-    }
-    for label, text in found.items():
+    model = open_model(folder, rest | options, with_ivectors=not has_ivectors)
+    is_given = click.get_current_context().get_parameter_source("looped") != ParameterSource.DEFAULT
+    front_end, cutting = model.front_end, model.cutting(looped if is_given else None, **chunking)
+    found = parts_summary(parts_facts(front_end.parts, front_end, cutting))
+    found |= {"I-vectors": str(ivectors or online_ivectors)} if has_ivectors else {}
+    for label, text in (found | {"Backend": model.network.backend.description}).items():
         log.info(f"{label}: {text}")
-    for warning in front_end.warnings:
-        log.warning(warning)
 
     with Utterances(strict) as loop, ExitStack() as closer:
-        feed = Feed(front_end, channel, live=looped)
+        feed = Feed(front_end, channel, live=cutting.looped)
         tables = open_ivectors(closer, ivectors, utt2spk, online_ivectors, online_ivector_period)
-        work = network.work(tables if has_ivectors else feed.ivectors, ChunkOptions(**cutting), looped)
-        del network  # so that its weights are held only packed
+        if embedding := front_end.embedding:
+            tables.check_against(0, folder)
+            sizes = XvectorOptions(embedding.parts.chunk_size, embedding.parts.min_chunk_size)
+            plain = model.network.xvector_runner.xvectors(sizes)
+            work = replace(plain, compute=lambda jobs: list(map(embedding.finished, plain.compute(jobs))))
+        else:
+            work = model.network.work(
+                tables if has_ivectors else feed.ivectors, cutting.options, cutting.looped
+            )
+        del model  # so that its weights are held only packed
         clips = closer.enter_context(read_clips(audio, segments, spk2utt))
         loop.store(feed.table(clips, loop), work, closer.enter_context(write_table(wspecifier)).write)

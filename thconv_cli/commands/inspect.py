@@ -7,9 +7,9 @@ from click.core import ParameterSource
 
 from ..backends import PRECISIONS, get_backend
 from ..errors import ThconvError
-from ..folder.layouts import Overrides, find_model, find_parts
+from ..folder.layouts import find_folder
+from ..folder.parts import Overrides, find_parts
 from ..formats.names import parse_input
-from ..formats.signatures import about_folder
 from ..formats.streams import open_output
 from ..formats.tables import read_table
 from ..lyra.architecture import DEFAULT_PREFIX
@@ -105,19 +105,17 @@ def main(
     if plot:
         check_can_plot(plot)
     source = parse_input(name).shown
-    parts = None
-    if os.path.isdir(name) and find_model(name) and not find_prefixes(name):
-        is_given = (
-            click.get_current_context().get_parameter_source("frame_subsampling_factor")
-            != ParameterSource.DEFAULT
-        )
-        parts = find_parts(
-            name, Overrides(frame_subsampling_factor=frame_subsampling_factor if is_given else None)
-        )
-        frame_subsampling_factor = parts.frame_subsampling_factor
-    found = load(parts.model) if parts else None if os.path.isdir(name) else load(name)
-    if isinstance(found, NetworkConfig) and not parts:
-        found = create(found)
+    parts, found = None, None
+    if not os.path.isdir(name):
+        found = create(one) if isinstance(one := load(name), NetworkConfig) else one
+    elif not find_prefixes(name):
+        origin = click.get_current_context().get_parameter_source("frame_subsampling_factor")
+        factor = None if origin == ParameterSource.DEFAULT else frame_subsampling_factor
+        folder = find_folder(name)
+        found = folder.read_nnet()
+        parts = find_parts(folder, found, Overrides(frame_subsampling_factor=factor, output_node=output_node))
+        frame_subsampling_factor, output_node = parts.frame_subsampling_factor, parts.output_node
+        xvector = xvector or folder.layout.embeds
     if found is not None and precision not in PRECISIONS:
         log.warning(f"--precision={precision} is for {_STACK}, but {source} is not one: ignoring it")
     backend = get_backend(
@@ -184,11 +182,6 @@ def _inspect_stack(
     options: ComputeOptions,
 ) -> StackFacts:
     prefixes = find_prefixes(folder)
-    if not prefixes:
-        raise ThconvError(
-            f"{folder} is a folder, but has no Lyra stack: no file is named *_conv1d_bias.raw.gz"
-            + about_folder(folder)
-        )
     prefix = prefix or (prefixes[0] if len(prefixes) == 1 else DEFAULT_PREFIX)
     stack = Conditioning.load(folder, prefix, precision, exponent_bits=exponent_bits, **options)
     profile = _profile(StackProfiler(stack), rspecifier) if rspecifier else None

@@ -80,6 +80,15 @@ def normalized(feats: np.ndarray, stats: np.ndarray, options: CmvnOptions) -> np
     return result.astype(np.float32)
 
 
+def less_sliding_mean(feats: np.ndarray, window: int) -> np.ndarray:
+    """As apply-cmvn-sliding --center. At an edge the window slides inward, and keeps its length."""
+    size = min(window, len(feats))
+    sums = np.zeros((len(feats) + 1, feats.shape[1]))
+    np.cumsum(feats, 0, float, sums[1:])
+    first = (np.arange(len(feats)) - window // 2).clip(0, len(feats) - size)
+    return (feats - (sums[first + size] - sums[first]) / size).astype(np.float32)
+
+
 class OnlineCmvn:
     """A frame's window ends with it. Until that is full, the speaker's and global statistics fill in."""
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import ThconvError
-from ..formats.names import Filename
+from ..formats.matrices import Kind
+from ..formats.names import Filename, parse_input
 from ..formats.tokens import Reader, load_array, load_one
 from .cmvn import CmvnOptions, read_stats
 from .settings import from_settings, option, read_settings, require, spelt
@@ -76,7 +77,7 @@ class Extractor:
         self.feature_dim = len(self.global_stats) // 2
         self.cmvn.skipped(self.feature_dim)
 
-        lda = load_array(files.lda_matrix).astype(np.float64)
+        lda = load_finite(files.lda_matrix).astype(np.float64)
         num_frames = self.splice.left_context + 1 + self.splice.right_context
         if lda.shape[1] - (width := num_frames * self.feature_dim) not in (0, 1):
             raise ThconvError(
@@ -96,6 +97,17 @@ class Extractor:
             )
 
 
+def load_finite(rxfilename: Filename, kind: Kind = "matrix") -> np.ndarray:
+    array = load_array(rxfilename, kind)
+    _check_finite(parse_input(rxfilename).shown, array)
+    return array
+
+
+def _check_finite(name: str, *arrays: np.ndarray | float) -> None:
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise ThconvError(f"{name} holds NaN or infinity, so it is damaged")
+
+
 def _read_ubm(reader: Reader) -> tuple[np.ndarray, np.ndarray]:
     """As in Kaldi, the constants are derived anew from the rest."""
     reader.expect("<DiagGMM>")
@@ -108,9 +120,9 @@ def _read_ubm(reader: Reader) -> tuple[np.ndarray, np.ndarray]:
     reader.expect("<INV_VARS>")
     precisions = reader.read_doubles("matrix")
     reader.expect("</DiagGMM>")
-    if not (
-        scaled_means.shape == precisions.shape and len(weights) == len(precisions) and (precisions > 0).all()
-    ):
+    _check_finite(reader.name, weights, scaled_means, precisions)
+    is_whole = scaled_means.shape == precisions.shape and len(weights) == len(precisions)
+    if not (is_whole and (precisions > 0).all() and (weights >= 0).all() and weights.any()):
         raise reader.error("expected a weight, a mean and positive variances for each Gaussian")
     with np.errstate(divide="ignore"):
         constants = np.log(weights) + 0.5 * (np.log(precisions) - scaled_means**2 / precisions).sum(1)
@@ -140,4 +152,5 @@ def _read_extractor(reader: Reader) -> tuple[np.ndarray, np.ndarray, float]:
     reader.expect("<IvectorOffset>")
     prior_offset = reader.read_float(double=True)
     reader.expect("</IvectorExtractor>")
+    _check_finite(reader.name, linear, quadratic, prior_offset)
     return linear, quadratic, prior_offset

@@ -32,6 +32,11 @@ class Setting(NamedTuple):
             pass
         raise self.fault(f"expected {_WANTED[kind]}, found '{self.text}'")
 
+    def between(self, least: int, most: int) -> int:
+        if not least <= (value := self.value(int)) <= most:
+            raise self.fault(f"expected a whole number from {least} to {most}, found {value}")
+        return value
+
     def fault(self, problem: str) -> ThconvError:
         if isinstance(self.config, OutsidePath):
             return outside_fault(self.config)
@@ -65,18 +70,19 @@ def read_settings(rxfilename: Filename) -> dict[str, Setting]:
     return settings
 
 
+def check_names(settings: Settings, known: Collection[str]) -> None:
+    for name, setting in settings.items():
+        if name not in known:
+            raise setting.fault(f"there is no such option{did_you_mean(spelt(name), map(spelt, known))}")
+
+
 def from_settings(
     kind: type[_Options], settings: Settings, ignored: Collection[str] = (), **given: Any
 ) -> _Options:
     """Options of this kind, with the values `given` in place of those of the settings."""
     types = {one.name: type(one.default) for one in fields(kind)}  # type: ignore[arg-type]
-    values = {}
-    for name, setting in settings.items():
-        if name in types:
-            values[name] = setting.value(types[name])
-        elif name not in ignored:
-            advice = did_you_mean(spelt(name), map(spelt, types))
-            raise setting.fault(f"there is no such option{advice}")
+    check_names(settings, [*types, *ignored])
+    values = {name: setting.value(types[name]) for name, setting in settings.items() if name in types}
     if not settings:
         return kind(**given)
     first = next(iter(settings.values()))

@@ -1,230 +1,203 @@
-"""Where a model folder keeps its parts, in Kaldi's online layout, in Vosk's, or as training left it."""
+"""Where each kind of model folder keeps its parts, and how its own program runs them.
 
-from dataclasses import dataclass, field, fields, replace
+Names are relative to the folder. `{model}` stands for the folder that holds the network, and `{recipe}` for
+the one above `exp`, if the network lies there. Of several names the first that exists is taken.
+"""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from ..errors import ThconvError, located
-from ..features.cmvn import CmvnOptions
-from ..features.extractor import UNUSED_OPTIONS, ExtractorFiles, IvectorOptions
-from ..features.pitch import PitchOptions
-from ..features.settings import Setting, from_settings, read_settings
-from ..features.spectral import FbankOptions, MfccOptions, SpectralOptions
-from ..formats.folders import home_of, is_present, member, named_file, unquoted
+from ..errors import ThconvError
+from ..formats.folders import is_present, member, parent_of
 from ..formats.names import Filename
 from ..formats.signatures import about_folder
+from ..formats.tokens import open_reader
+from ..nnet3.nnet import Nnet
+from ..records import Value
 
-# Options of Kaldi's feature programs that leave the features as they are.
-INERT_FEATURE_OPTIONS = ("vtln_low", "vtln_high", "debug_mel", "max_feature_vectors")
-
-_MODELS = ("am/final.mdl", "final.mdl", "final.raw")
-_VOSK_MAX_COUNT = 100.0
-_OLD_VOSK_SUBSAMPLING = 3
+_FACTOR_FILES = ("{model}/frame_subsampling_factor", "frame_subsampling_factor", "init/info.txt")
 
 
-@dataclass(frozen=True)
-class Overrides:
-    """What is given beside a folder: parts that it lacks, or that replace its own."""
-
-    mfcc_config: Filename | None = None
-    fbank_config: Filename | None = None
-    pitch_config: Filename | None = None
-    extractor_dir: Filename | None = None
-    ivector_extraction_config: Filename | None = None
-    cmvn_config: Filename | None = None
-    global_cmvn_stats: Filename | None = None
-    frame_subsampling_factor: int | None = None
-    dither: float | None = None
-    allow_downsample: bool | None = None
-    allow_upsample: bool | None = None
-
-
-@dataclass
-class Parts:
-    """What was found: perhaps no features, or no extractor. CMVN without `global_stats` is by speaker."""
-
-    folder: Path
-    layout: str
-    model: Path
-    frame_subsampling_factor: int = 1
-    features: SpectralOptions | None = None
-    features_config: Filename | None = None
-    pitch: PitchOptions | None = None
-    cmvn: CmvnOptions | None = None
-    global_stats: Filename | None = None
-    extractor: ExtractorFiles | None = None
-    ivector_options: IvectorOptions = field(default_factory=IvectorOptions)
+class Layout(Value):
+    name: str
+    title: str
+    features: tuple[str, ...] = ()  # of these the first that fits the network is taken
+    pitch: tuple[str, ...] = ()
+    decoder_config: str = ""  # the options of its decoder
+    names_parts: bool = False  # whether those say where the features, CMVN and the extractor are
+    factor_files: tuple[str, ...] = _FACTOR_FILES
+    factor: int | None = None  # that of its program, if no file states one
+    cmvn_opts: tuple[str, ...] = ()  # as training leaves it: by speaker, or online beside a file online_cmvn
+    cmvn_stats: tuple[str, ...] = ()  # if it is there, the input has online CMVN
+    extractor_dirs: tuple[str, ...] = ()  # where each of the extractor's files is looked for
+    ivector_config: tuple[str, ...] = ()  # its numbers hold, but not its paths
+    max_count: float | None = None  # if its program sets this, and leaves all other i-vector options alone
+    is_online: bool = False  # whether its program is looped, and computes features as the audio comes
+    downsamples: bool = False  # whatever the features' config says
+    embeds: bool = False  # whether it gives one vector for a recording
 
 
-def find_model(folder: Filename) -> Path | None:
-    return _first(Path(folder), *_MODELS)
+def _within(folders: tuple[str, ...], *names: str) -> tuple[str, ...]:
+    return tuple(f"{folder}/{name}" for name in names for folder in folders)
 
 
-def find_parts(folder: Filename, given: Overrides) -> Parts:
-    folder = Path(folder)
-    if not folder.is_dir():
-        what = "is a file; give the folder that holds the model" if folder.exists() else "does not exist"
-        raise ThconvError(f"the model folder {folder} {what}")
-    if not (model := find_model(folder)):
-        advice = about_folder(folder)
-        if inner := next(filter(find_model, sorted(folder.iterdir())), None):
-            advice = f"; did you mean {inner}?"
-        raise ThconvError(f"{folder} is no model folder: it has none of {', '.join(_MODELS)}{advice}")
-    if given.mfcc_config and given.fbank_config:
-        raise ThconvError("give --mfcc-config or --fbank-config, not both")
-    if (folder / "conf/online.conf").is_file():
-        parts = _online(Parts(folder, "online", model), given)
-    elif model.parent != folder or _first(folder, "conf/model.conf") or _is_old_vosk(folder):
-        parts = _vosk(Parts(folder, "vosk", model), given)
-    else:
-        parts = _plain(Parts(folder, "plain", model), given)
-    if given.frame_subsampling_factor is not None:
-        parts.frame_subsampling_factor = given.frame_subsampling_factor
-    elif path := _first(folder, "frame_subsampling_factor"):
-        text = path.read_text("utf-8-sig", "replace").strip()[:40]
-        parts.frame_subsampling_factor = Setting(text, str(path), path).value(int)
-    if given.ivector_extraction_config:
-        _use_extraction_config(parts, given.ivector_extraction_config, None)
-    elif given.extractor_dir:
-        _use_extractor_dir(parts, Path(given.extractor_dir), Path(given.extractor_dir))
-    return parts
+_HIRES_FIRST = _within((".", "conf"), "mfcc_hires.conf", "mfcc.conf", "fbank.conf")
+RECIPE_CONFIGS = ("{model}", "{model}/conf", "conf", "{recipe}/conf")
+
+PLAIN = Layout(
+    "plain",
+    "a plain experiment folder",
+    _HIRES_FIRST,
+    cmvn_opts=("{model}/cmvn_opts",),
+    extractor_dirs=(".",),
+)
+CHAIN2 = replace(PLAIN, name="chain2", title="a chain2 experiment folder")
+ONLINE = Layout(
+    "online",
+    "Kaldi's online layout",
+    decoder_config="conf/online.conf",
+    names_parts=True,
+    factor_files=(*_FACTOR_FILES, "conf/online.conf"),
+    is_online=True,
+)
+VOSK = Layout(
+    "vosk",
+    "Vosk's layout",
+    _within(("conf", "."), "mfcc.conf", "fbank.conf", "mfcc_hires.conf"),
+    _within(("conf", "."), "pitch.conf"),
+    decoder_config="conf/model.conf",
+    factor_files=("conf/model.conf", *_FACTOR_FILES),
+    cmvn_stats=("{model}/global_cmvn.stats",),
+    extractor_dirs=("ivector",),
+    max_count=100.0,
+    is_online=True,
+    downsamples=True,
+)
+OLD_VOSK = replace(
+    VOSK,
+    title="Vosk's old, flat layout",
+    features=_within((".", "conf"), "mfcc.conf", "fbank.conf", "mfcc_hires.conf"),
+    factor=3,
+)
+ZAMIA = Layout(
+    "zamia",
+    "Zamia's layout",
+    _HIRES_FIRST,
+    cmvn_opts=("{model}/cmvn_opts",),
+    extractor_dirs=("extractor", "conf", "ivectors_test_hires/conf"),
+    max_count=0.0,
+    is_online=True,
+)
+ACTIVE_GRAMMAR = Layout(
+    "active-grammar",
+    "kaldi-active-grammar's layout",
+    _HIRES_FIRST,
+    factor=3,
+    extractor_dirs=("ivector_extractor", ".", "conf"),
+    ivector_config=_within((".", "conf"), "ivector_extractor.conf"),
+    is_online=True,
+)
+XVECTOR = Layout(
+    "xvector", "an x-vector recipe's layout", _within(RECIPE_CONFIGS, "mfcc.conf", "fbank.conf"), embeds=True
+)
+VOSK_SPEAKER = Layout(
+    "vosk-speaker", "Vosk's speaker layout", ("mfcc.conf",), is_online=True, downsamples=True, embeds=True
+)
+
+# The network, then what else must be there. The first row that fits decides, so leftovers do not mislead.
+_SIGNS = (
+    ("am/final.mdl conf/model.conf", VOSK),
+    ("final.mdl mfcc.conf ivector", OLD_VOSK),
+    ("final.mdl conf/online.conf", ONLINE),
+    ("am/final.mdl ivector", VOSK),
+    ("am/final.mdl conf/online.conf", ONLINE),
+    ("am/final.mdl", VOSK),
+    ("final.mdl conf/model.conf", VOSK),
+    ("final.mdl ivector_extractor.conf", ACTIVE_GRAMMAR),
+    ("final.mdl KAG_VERSION", ACTIVE_GRAMMAR),
+    ("final.mdl init/info.txt", CHAIN2),
+    ("final.mdl cmvn_opts", PLAIN),
+    ("final.mdl final.ie", PLAIN),  # its global_cmvn.stats is the extractor's
+    ("final.mdl mfcc.conf", OLD_VOSK),
+    ("final.mdl", PLAIN),
+    ("model/final.mdl conf/mfcc_hires.conf", ZAMIA),
+    ("model/final.mdl ivectors_test_hires", ZAMIA),
+    ("final.ext.raw", VOSK_SPEAKER),
+    ("final.raw extract.config", XVECTOR),
+    ("final.raw min_chunk_size", XVECTOR),
+    ("final.raw vad.conf", XVECTOR),
+    ("final.raw conf/online.conf", ONLINE),
+    ("final.raw conf/model.conf", VOSK),
+    ("final.raw", PLAIN),
+)
+_XVECTORS_OF_A_RECIPE = "exp/*/extract.config"
 
 
-def _is_old_vosk(folder: Path) -> bool:
-    """An experiment folder into which someone has copied mfcc.conf is not one."""
-    return bool(_first(folder, "mfcc.conf")) and not _first(folder, "cmvn_opts", "frame_subsampling_factor")
+class Folder(Value):
+    """A model folder whose layout is known."""
+
+    path: Path
+    layout: Layout
+    model_name: str
+
+    @property
+    def model(self) -> Path:
+        return member(self.path / self.model_name, self.path)
+
+    def read_nnet(self) -> Nnet:
+        with open_reader(self.model) as reader:
+            return Nnet.read(reader)
+
+    def place(self, name: str) -> Path:
+        """Where a name of the layout leads."""
+        beside = (self.path / self.model_name).parent
+        in_recipe = Path(os.path.abspath(beside)).parent.name == "exp"
+        first, _, rest = name.partition("/")
+        start = {"{model}": beside, "{recipe}": parent_of(parent_of(beside)) if in_recipe else self.path}
+        return start[first] / rest if first in start else self.path / name
+
+    def files(self, *names: str) -> Iterator[Path]:
+        """Those that exist, ready to be opened."""
+        return (member(path, self.path) for path in map(self.place, names) if is_present(path))
+
+    def first(self, *names: str) -> Path | None:
+        return next(self.files(*names), None)
+
+    def whole(self) -> Path | None:
+        """The folder above, if this is only the part of it that holds the network, such as Vosk's `am`."""
+        above = recognise(parent_of(self.path))
+        holds_it = above and os.path.abspath(above.place("{model}")) == os.path.abspath(self.path)
+        return above.path if above and holds_it else None
 
 
-def _online(parts: Parts, given: Overrides) -> Parts:
-    settings = read_settings(member(parts.folder / "conf/online.conf", parts.folder))
-
-    def path(name: str) -> Path | None:
-        return _named(settings.get(name), parts.folder)
-
-    kind = settings.get("feature_type", Setting("mfcc", ""))
-    if kind.text not in ("mfcc", "fbank") and not (given.mfcc_config or given.fbank_config):
-        raise kind.fault(f"thconv computes mfcc and fbank, not {kind.text}")
-    _use_features(
-        parts, given, kind.text, given.mfcc_config or given.fbank_config or path(f"{kind.text}_config")
+def recognise(path: Filename) -> Folder | None:
+    path = Path(path)
+    for names, layout in _SIGNS:
+        if all(os.path.lexists(path / name) for name in names.split()):
+            return Folder(path, layout, names.split()[0])
+    found = sorted(
+        one.parent for one in path.glob(_XVECTORS_OF_A_RECIPE) if os.path.lexists(one.with_name("final.raw"))
     )
-    if given.pitch_config or ("add_pitch" in settings and settings["add_pitch"].value(bool)):
-        _use_pitch(parts, given.pitch_config or path("online_pitch_config"))
-    if given.global_cmvn_stats or given.cmvn_config or path("cmvn_config"):
-        _use_cmvn(
-            parts,
-            given.cmvn_config or path("cmvn_config"),
-            given.global_cmvn_stats or path("global_cmvn_stats"),
-        )
-        if not parts.global_stats:
-            raise ThconvError(f"{parts.folder} has online CMVN, but no statistics: give --global-cmvn-stats")
-    if not (given.extractor_dir or given.ivector_extraction_config) and (
-        config := path("ivector_extraction_config")
-    ):
-        _use_extraction_config(parts, config, parts.folder)
-    if "frame_subsampling_factor" in settings:
-        parts.frame_subsampling_factor = settings["frame_subsampling_factor"].value(int)
-    return parts
+    if len(found) > 1:
+        raise ThconvError(f"{path} holds several networks", advice=f"give {' or '.join(map(str, found))}")
+    return Folder(path, XVECTOR, str(found[0].relative_to(path) / "final.raw")) if found else None
 
 
-def _vosk(parts: Parts, given: Overrides) -> Parts:
-    folder = parts.folder
-    if config := _first(folder, "conf/model.conf"):
-        factor = read_settings(config).get("frame_subsampling_factor")
-        parts.frame_subsampling_factor = factor.value(int) if factor else 1
-    elif parts.model.parent == folder:
-        parts.frame_subsampling_factor = _OLD_VOSK_SUBSAMPLING
-    if given.allow_downsample is None:
-        given = replace(given, allow_downsample=True)
-    _use_features_at(
-        parts, given, _first(folder, "conf/mfcc.conf", "conf/fbank.conf", "mfcc.conf", "fbank.conf")
-    )
-    if pitch := given.pitch_config or _first(folder, "conf/pitch.conf", "pitch.conf"):
-        _use_pitch(parts, pitch)
-    stats = given.global_cmvn_stats or _first(
-        folder, str(parts.model.relative_to(folder).with_name("global_cmvn.stats"))
-    )
-    if stats or given.cmvn_config:
-        _use_cmvn(parts, given.cmvn_config, stats)
-    parts.ivector_options = IvectorOptions(max_count=_VOSK_MAX_COUNT)
-    if (folder / "ivector").is_dir() and not (given.extractor_dir or given.ivector_extraction_config):
-        _use_extractor_dir(parts, folder / "ivector", folder)
-    return parts
-
-
-def _plain(parts: Parts, given: Overrides) -> Parts:
-    _use_features_at(parts, given, None)
-    if given.pitch_config:
-        _use_pitch(parts, given.pitch_config)
-    stats = given.global_cmvn_stats or (
-        _first(parts.folder, "online_cmvn") and member(parts.folder / "global_cmvn.stats", parts.folder)
-    )
-    config = given.cmvn_config or _first(parts.folder, "cmvn_opts")
-    if stats or config:
-        _use_cmvn(parts, config, stats)
-    return parts
-
-
-def _use_features_at(parts: Parts, given: Overrides, config: Path | None) -> None:
-    if config or given.mfcc_config or given.fbank_config:
-        _use_features(parts, given, config.stem if config else "", config)
-
-
-def _use_features(parts: Parts, given: Overrides, kind: str, config: Filename | None) -> None:
-    if given.mfcc_config or given.fbank_config:
-        kind, config = ("mfcc", given.mfcc_config) if given.mfcc_config else ("fbank", given.fbank_config)
-    options: type[SpectralOptions] = MfccOptions if kind == "mfcc" else FbankOptions
-    values = {
-        one.name: value for one in fields(options) if (value := getattr(given, one.name, None)) is not None
-    }
-    parts.features = from_settings(options, _settings(config), INERT_FEATURE_OPTIONS, **values)
-    parts.features_config = config
-
-
-def _use_pitch(parts: Parts, config: Filename | None) -> None:
-    """The tracker hears the samples once they are at the features' rate."""
-    rate = {"sample_frequency": parts.features.sample_frequency} if parts.features else {}
-    parts.pitch = from_settings(PitchOptions, _settings(config), (), **rate)
-
-
-def _use_cmvn(parts: Parts, config: Filename | None, stats: Filename | None) -> None:
-    settings = _settings(config)
-    if path := _named(settings.pop("config", None), parts.folder):  # as in a recipe's cmvn_opts
-        settings = read_settings(path) | settings
-    options = from_settings(CmvnOptions, settings)
-    parts.cmvn, parts.global_stats = options if options.norm_means else None, stats
-
-
-def _use_extraction_config(parts: Parts, config: Filename, folder: Path | None) -> None:
-    """Without `folder`, the config's paths come first, and then the folder that it seems to belong to."""
-    settings = read_settings(config)
-    home = folder or home_of(config)
-    parts.extractor = ExtractorFiles(
-        *(_named(settings.get(name), home, bool(folder)) or "" for name in ExtractorFiles._fields)
-    )
-    parts.ivector_options = from_settings(
-        IvectorOptions, settings, (*ExtractorFiles._fields, *UNUSED_OPTIONS)
-    )
-
-
-def _use_extractor_dir(parts: Parts, folder: Path, home: Path) -> None:
-    splice = _first(folder, "splice.conf") or folder / "splice_opts"
-    names = "final.mat", "global_cmvn.stats", "final.dubm", "final.ie", "online_cmvn.conf", splice.name
-    if missing := [name for name in names if not _first(folder, name)]:
-        raise ThconvError(f"the extractor's folder {folder} lacks {', '.join(missing)}")
-    parts.extractor = ExtractorFiles(*(member(folder / name, home) for name in names))
-    if _first(folder, "online_cmvn_iextractor"):
-        parts.ivector_options = replace(parts.ivector_options, online_cmvn_iextractor=True)
-
-
-def _named(setting: Setting | None, folder: Path | None, moved: bool = True) -> Path | None:
-    if not (setting and setting.text):
-        return None
-    with unquoted(setting.config), located(setting.place):
-        return named_file(setting.text, folder, moved=moved)
-
-
-def _settings(config: Filename | None) -> dict[str, Setting]:
-    return read_settings(config) if config else {}
-
-
-def _first(folder: Path, *names: str) -> Path | None:
-    return next((member(folder / name, folder) for name in names if is_present(folder / name)), None)
+def find_folder(name: Filename) -> Folder:
+    path = Path(name)
+    if not is_present(path):
+        raise ThconvError(f"the model folder {path} does not exist")
+    if not path.is_dir():
+        holder = recognise(path.parent)
+        wanted = f"its folder, {holder.whole() or holder.path}" if holder else "the model's folder, unpacked"
+        raise ThconvError(f"the model folder {path} is a file", advice=f"give {wanted}")
+    if folder := recognise(path):
+        return folder
+    for part in ("am", "model"):
+        is_present(path / part)  # it names a link to nothing
+    models = ", ".join(dict.fromkeys(names.split()[0] for names, _ in _SIGNS))
+    inner = next(filter(recognise, filter(os.path.isdir, sorted(path.iterdir()))), None)
+    advice = f"did you mean {inner}?" if inner else about_folder(path).removeprefix("; ")
+    raise ThconvError(f"{path} is no model folder: it has none of {models} in a known layout", advice=advice)
