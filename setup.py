@@ -1,4 +1,4 @@
-"""Builds the C extension. Everything else about the package is in setup.cfg."""
+"""Builds the C extensions. Everything else about the package is in setup.cfg."""
 
 import os
 import sysconfig
@@ -43,6 +43,11 @@ def write_matrices(folder: str) -> None:
 
 class BuildForEachIsa(build_ext):
     def build_extension(self, ext: Extension) -> None:
+        if ext is kernels:
+            self.compile_bodies(ext)
+        super().build_extension(ext)
+
+    def compile_bodies(self, ext: Extension) -> None:
         write_matrices(self.build_temp)
         machine = sysconfig.get_platform().rpartition("-")[2]
         isas = ISAS.get(machine, {"baseline": []})
@@ -60,7 +65,6 @@ class BuildForEachIsa(build_ext):
         jobs = [(body, isa) for body, isa in jobs if ONLY_BODY.get(isa, body) == body]
         with ThreadPoolExecutor(os.cpu_count()) as compilers:
             ext.extra_objects = list(compilers.map(compile_body, *zip(*jobs, strict=True)))
-        super().build_extension(ext)
 
 
 kernels = Extension(
@@ -75,4 +79,13 @@ kernels = Extension(
     optional=True,  # without a compiler the package installs all the same, and runs on NumPy
 )
 
-setup(ext_modules=[kernels], cmdclass={"build_ext": BuildForEachIsa})
+tables = Extension(
+    "thconv_cli.formats._binary",
+    sources=["thconv_cli/formats/_binary.c"],
+    define_macros=kernels.define_macros,
+    extra_compile_args=[*FLAGS, "-ffp-contract=off"],  # it must round as NumPy does
+    py_limited_api=True,
+    optional=True,
+)
+
+setup(ext_modules=[kernels, tables], cmdclass={"build_ext": BuildForEachIsa})

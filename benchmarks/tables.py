@@ -1,6 +1,6 @@
 """Table throughput beside Kaldi's copy-feats, memory against table size, and start-up time.
 
-    python benchmarks/tables.py [--megabytes=400] [--repeats=5] [--only=throughput|memory|start-up]
+    python benchmarks/tables.py [--megabytes=200] [--repeats=5] [--only=everyday|other-forms|memory|start-up]
 
 Kaldi's programs must be on PATH. The tables lie under TMPDIR, and are read from the page cache.
 """
@@ -22,6 +22,7 @@ import numpy as np
 from harness import hardware, print_table, with_threads
 
 import thconv_cli
+from thconv_cli.formats import native
 from thconv_cli.formats.tables import write_table
 from thconv_cli.formats.tokens import save_array
 
@@ -33,23 +34,29 @@ class Case(NamedTuple):
     name: str
     command: str  # {copy} is the program, and {table} the input's name without its ending
     shape: tuple[int, int] = (500, 40)
-    share: float = 1.0  # of --megabytes; less for the slow forms
+    share: float = 1.0  # times --megabytes
     form: str = "binary"
 
 
 FILE_TO_FILE = "{copy} ark:{table}.ark ark:out.ark"
 PIPE_TO_PIPE = "cat {table}.ark | {copy} ark:- ark:- | cat >/dev/null"
-CASES = [
-    Case("file to file", FILE_TO_FILE),
-    Case("pipe to pipe", PIPE_TO_PIPE),
-    Case("command to command", "{copy} 'ark:cat {table}.ark |' 'ark:| cat >/dev/null'"),
-    Case("scp to ark,scp", "{copy} scp:{table}.scp ark,scp:out.ark,out.scp"),
-    Case("file to file", FILE_TO_FILE, shape=(5000, 400)),
-    Case("file to file", FILE_TO_FILE, shape=(20, 40), share=0.1),
-    Case("from compressed", FILE_TO_FILE, share=0.25, form="compressed"),
-    Case("to compressed", "{copy} --compress=true ark:{table}.ark ark:out.ark", share=0.1),
-    Case("from text", FILE_TO_FILE, share=0.01, form="text"),
-    Case("to text", "{copy} ark:{table}.ark ark,t:out.ark", share=0.01),
+# Each goes to a file and to /dev/null. The quick ones get larger tables, so that start-up weighs less.
+EVERYDAY = [
+    Case("a plain archive", FILE_TO_FILE, share=4),
+    Case("through an scp", "{copy} scp:{table}.scp ark:out.ark", share=4),
+    Case("compressed input", FILE_TO_FILE, share=2, form="compressed"),
+    Case("many small entries", FILE_TO_FILE, shape=(20, 40), share=2),
+]
+OTHER_FORMS = [
+    Case("pipe to pipe", PIPE_TO_PIPE, share=2),
+    Case("command to command", "{copy} 'ark:cat {table}.ark |' 'ark:| cat >/dev/null'", share=2),
+    Case("scp to ark,scp", "{copy} scp:{table}.scp ark,scp:out.ark,out.scp", share=2),
+    Case("compressed, through an scp", "{copy} scp:{table}.scp ark:out.ark", form="compressed"),
+    Case("file to file", FILE_TO_FILE, shape=(5000, 400), share=2),
+    Case("through an scp", "{copy} scp:{table}.scp ark:out.ark", shape=(20, 40), share=0.5),
+    Case("to compressed", "{copy} --compress=true ark:{table}.ark ark:out.ark", share=0.2),
+    Case("from text", FILE_TO_FILE, share=0.02, form="text"),
+    Case("to text", "{copy} ark:{table}.ark ark,t:out.ark", share=0.02),
 ]
 
 
@@ -84,24 +91,33 @@ def best_seconds_each(commands: Sequence[str], repeats: int) -> list[float]:
     return best
 
 
-def throughput(megabytes: float, repeats: int) -> None:
-    """Start-up is set aside by taking off the time for a table of one entry."""
-    rows = []
-    for case in CASES:
-        size = make_table("big", case.shape, megabytes * case.share, case.form)
-        size -= make_table("one", case.shape, 0, case.form)
-        commands = [
-            case.command.format(copy=copy, table=table)
-            for copy in (f"{THCONV} copy-feats", "copy-feats")
-            for table in ("big", "one")
-        ]
-        ours, our_start, kaldi, kaldi_start = best_seconds_each(commands, repeats)
-        our_rate, kaldi_rate = size / (ours - our_start), size / (kaldi - kaldi_start)
-        shape = "{} x {}".format(*case.shape)
-        rows.append(
-            [case.name, shape, f"{our_rate:.0f}", f"{kaldi_rate:.0f}", f"{our_rate / kaldi_rate:.2f}"]
-        )
-    print_table(["copy-feats", "Entries", "thconv, MB/s", "Kaldi, MB/s", "Ratio"], rows)
+def rates(case: Case, commands: Sequence[str], megabytes: float, repeats: int) -> list[str]:
+    """For each command, thconv's and Kaldi's MB/s and their ratio, less the time for a table of one entry."""
+    size = make_table("big", case.shape, megabytes * case.share, case.form)
+    size -= make_table("one", case.shape, 0, case.form)
+    os.sync()  # or writing the table back would disturb the first runs
+    jobs = [(commands[0], "one"), *((command, "big") for command in commands)]
+    programs = f"{THCONV} copy-feats", "copy-feats"
+    lines = [command.format(copy=copy, table=table) for command, table in jobs for copy in programs]
+    seconds = np.reshape(best_seconds_each(lines, repeats), (-1, len(programs)))
+    cells = []
+    for ours, kaldi in size / (seconds[1:] - seconds[0]):
+        cells += [f"{ours:.0f}", f"{kaldi:.0f}", f"{ours / kaldi:.2f}"]
+    return [case.name, "{} x {}".format(*case.shape), f"{size:.0f}", *cells]
+
+
+def everyday(megabytes: float, repeats: int) -> None:
+    rows = [
+        rates(case, [case.command, case.command.replace("out.ark", os.devnull)], megabytes, repeats)
+        for case in EVERYDAY
+    ]
+    to_file, to_null = ([f"To {where}, MB/s", "Kaldi", "Ratio"] for where in ("a file", "`/dev/null`"))
+    print_table(["Copying features", "Entries", "MB", *to_file, *to_null], rows)
+
+
+def other_forms(megabytes: float, repeats: int) -> None:
+    rows = [rates(case, [case.command], megabytes, repeats) for case in OTHER_FORMS]
+    print_table(["Copying features", "Entries", "MB", "MB/s", "Kaldi", "Ratio"], rows)
 
 
 def peak_megabytes(command: str) -> float:
@@ -156,17 +172,18 @@ def start_up(megabytes: float, repeats: int) -> None:
 
 
 def main() -> None:
-    parts = {"throughput": throughput, "memory": memory, "start-up": start_up}
+    parts = {"everyday": everyday, "other-forms": other_forms, "memory": memory, "start-up": start_up}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--megabytes", type=float, default=400, help="the size of the largest table")
+    parser.add_argument("--megabytes", type=float, default=200, help="the tables are multiples of this size")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--only", choices=parts)
     args = parser.parse_args()
-    if args.only in (None, "throughput") and not shutil.which("copy-feats"):
+    if args.only in (None, "everyday", "other-forms") and not shutil.which("copy-feats"):
         parser.error("Kaldi's copy-feats is not on PATH")
 
     compileall.compile_dir(Path(thconv_cli.__file__).parent, quiet=1)  # as an installation does
-    print(hardware(), end="\n\n")
+    print(hardware())
+    print(f"The C for tables is {'in use' if native.binary else 'not built'}.", end="\n\n")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         for name, part in parts.items():

@@ -56,7 +56,8 @@ def test_a_sorted_archive_passes_over_missing_keys(workdir):
         ("ark:t.ark", "aab", "b", "key a.*come twice"),
         ("scp:t.scp", "aba", "b", "line 3: the key a is also on line 1"),
         ("ark,s:t.ark", "bac", "c", "not sorted"),
-        ("ark,s,cs:t.ark", "abc", "ba", "out of order"),
+        ("ark,s:t.ark", "ba", "a", "not sorted"),
+        ("ark,s,cs:cat t.ark |", "abc", "ba", "out of order"),
         ("ark:cat t.ark; exit 3 |", "abc", "a", "status 3"),
     ],
 )

@@ -52,24 +52,23 @@ def main(
         kind = "matrix"
     with Utterances(strict) as loop, read_table(rspecifier, kind) as table, ExitStack() as closer:
         output = closer.enter_context(write_table(wspecifier, compress=compress))
-        lengths = closer.enter_context(write_table(write_num_frames)) if write_num_frames else None
+        lengths = None
+        if write_num_frames:
+            lengths = closer.enter_context(write_table(write_num_frames, kind="integers"))
         entries = closer.enter_context(closing(with_progress(table)))
         for key, matrix in _joined(entries, table.name) if join else entries:
             if strict:
                 with loop.handling(key, table):
                     loop.checked(matrix)
-            for piece in _pieces(matrix, split):
-                output.write(key, piece)
+            if split is None or len(matrix) <= split:
+                output.write(key, matrix)
+            else:
+                for start in range(0, len(matrix), split):
+                    output.write(key, matrix[start : start + split])
             if lengths:
                 lengths.write(key, len(matrix))
             loop.done += 1
         loop.require_some(table)
-
-
-def _pieces(matrix: np.ndarray, num_rows: int | None) -> Iterable[np.ndarray]:
-    if num_rows is None or len(matrix) <= num_rows:
-        return [matrix]
-    return (matrix[start : start + num_rows] for start in range(0, len(matrix), num_rows))
 
 
 def _joined(entries: Iterable[tuple[str, np.ndarray]], name: str) -> Iterator[tuple[str, np.ndarray]]:

@@ -14,6 +14,7 @@ import click
 from .. import __version__
 from ..errors import ThconvError
 from ..formats.claims import exclusive_files
+from ..formats.replacing import all_or_nothing
 from ..formats.text import did_you_mean
 from .common.config_files import normalize, read_settings
 from .common.logs import log, logging_as
@@ -114,9 +115,10 @@ def run(args: Sequence[str], before_import: Callable[[list[str]], None] = lambda
     with logging_as(f"thconv {name}".strip()), exclusive_files(), warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, on inf and NaN: see --strict
         try:
-            status = _dispatch(list(args), before_import)
-            if sys.stdout:
-                sys.stdout.flush()
+            with all_or_nothing():
+                status = _dispatch(list(args), before_import)
+                if sys.stdout:
+                    sys.stdout.flush()
             return status
         except click.UsageError as error:
             hint = f" (see '{error.ctx.command_path} --help')" if error.ctx else ""

@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from . import native
 from .limits import MAX_ELEMENTS, MAX_TEXT_BYTES
 from .source import Source, quote
 
@@ -169,6 +170,8 @@ def _read_data(
     data = read_block(source, shape[-1] * column_bytes + count * value_bytes)
     if header.startswith(b"F") or dtype == "<f8":
         return np.ndarray(shape, dtype, data)
+    if header.startswith(b"CM ") and native.binary:
+        return native.binary.decompress(header, data.data)
     from .kaldiio_codec import decode  # only here, as most commands can start without it
 
     return decode(header, shape, data)

@@ -78,7 +78,7 @@ _SIGNATURES = (
     ),
     _Signature(
         rb"(\S+ \0B)?\x04[\s\S]{3}\0|(?![-+]?\d+\s)\S+( +\d+)+ *\r?\n",
-        "a table of integers, such as alignments or posteriors",
+        "a table of integers, such as alignments, which Python reads with read_table(..., kind='integers')",
         ("arrays",),
     ),
     _Signature(

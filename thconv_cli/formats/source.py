@@ -17,6 +17,7 @@ _PIECE_BYTES = 1 << 13
 _HEADER_BYTES = 1 << 8  # where a matrix is likely to follow, since what is read ahead is copied twice
 _PIPE_BYTES = 1 << 18
 _SPACE = re.compile(rb"\s*")
+_LINE_END = re.compile(rb"[\r\n]")
 _WORD = re.compile(rb"\S*")
 _Found = TypeVar("_Found")
 
@@ -26,7 +27,10 @@ class NotYet(Exception):
 
 
 class Source:
-    """A stream under a name. Faults are placed by line in text, and by byte in binary."""
+    """A stream under a name. Faults are placed by line in text, and by byte in binary.
+
+    A file is read by offset and never moved, so other sources, threads and forked processes may share it.
+    """
 
     def __init__(self, stream: BufferedIOBase, name: str, offset: int = 0) -> None:
         self.name = name
@@ -34,15 +38,22 @@ class Source:
         self.context = ""  # what is being read, for messages: "key utt1", "component cnn1"
         self.before_waiting: Callable[[], None] | None = None  # called when a read is about to block
         self._stream = stream
+        self.is_file = _is_file(stream)
+        self._origin = stream.tell() - offset if self.is_file else 0  # stdin may start anywhere in its file
         self._buffer = self._head = b""
         self._next = 0  # the first unread byte of the buffer
         self._buffer_offset = offset  # where the buffer starts in the stream
-        self._lines_dropped: int | None = None if offset else 0  # unknown after a jump
+        self._lines_dropped: int | None = None if offset else 0  # unknown after a jump or binary data
         self._attempt: tuple[float, list[bytes]] | None = None  # its deadline, and what has come during it
 
     @property
     def position(self) -> int:
         return self._buffer_offset + self._next
+
+    @property
+    def place_in_file(self) -> tuple[int, int]:
+        """The descriptor of a file, and the offset of the next unread byte."""
+        return self._stream.fileno(), self._origin + self.position
 
     @property
     def line_number(self) -> int | None:
@@ -79,12 +90,10 @@ class Source:
     def seek(self, offset: int) -> None:
         if 0 <= offset - self._buffer_offset <= len(self._buffer):
             self._next = offset - self._buffer_offset
-        else:
-            try:
-                self._stream.seek(offset)
-            except OSError:
-                raise self.error(f"cannot go to byte {offset}") from None
+        elif self.is_file:
             self._buffer, self._next, self._buffer_offset = b"", 0, offset
+        else:
+            raise self.error(f"cannot go to byte {offset}")
         self._lines_dropped = None
 
     def peek(self, count: int) -> bytes:
@@ -149,20 +158,36 @@ class Source:
             if not self._fill():
                 return b"".join(pieces) + self.read_bytes(len(self._buffer) - self._next)
 
+    def read_to_line_end(self) -> bytes:
+        """The rest of this line, with its end if it has one. That is a line feed or a carriage return."""
+        while not (end := _LINE_END.search(self._buffer, self._next)):
+            if (size := len(self._buffer) - self._next) > MAX_LINE_BYTES:
+                raise self.error(f"found no end of the line within the limit of {MAX_LINE_BYTES} bytes")
+            if not self._fill(max(size, _PIECE_BYTES)):
+                return self.read_bytes(size)
+        return self.read_bytes(end.end() - self._next)
+
+    def read_lines(self) -> bytes:
+        """Some whole lines: from a file all that are at hand, and from a pipe only the next one."""
+        text = self.read_through(b"\n")
+        if self.is_file and (end := self._buffer.rfind(b"\n", self._next)) >= 0:
+            text += self.read_bytes(end + 1 - self._next)
+        return text
+
     def read_into(self, view: memoryview) -> int:
         """Fill `view` straight from the stream. Returns how many bytes came: fewer only at the end."""
         held = self._buffer[self._next : self._next + len(view)]
         count = len(held)
         view[:count] = held
         self._next += count
+        self._lines_dropped = None
         if count == len(view):
             return count
         self._buffer_offset += self._next
-        self._buffer, self._next, self._lines_dropped = b"", 0, None
-        while count < len(view) and (piece := self._receive(min(len(view) - count, _PIPE_BYTES))):
-            view[count : count + len(piece)] = piece
-            count += len(piece)
-            self._buffer_offset += len(piece)
+        self._buffer, self._next = b"", 0
+        while count < len(view) and (arrived := self._receive_into(view[count:])):
+            count += arrived
+            self._buffer_offset += arrived
         return count
 
     def attempt(self, read: Callable[[], _Found], seconds: float, *, rewind: bool = False) -> _Found:
@@ -186,11 +211,10 @@ class Source:
 
     def bytes_left(self) -> int | None:
         """How much is unread, if this is a file."""
-        try:
-            status = os.fstat(self._stream.fileno())
-        except OSError:
+        if not self.is_file:
             return None
-        return status.st_size - self.position if stat.S_ISREG(status.st_mode) else None
+        descriptor, offset = self.place_in_file
+        return os.fstat(descriptor).st_size - offset
 
     def has_more_within(self, seconds: float) -> bool:
         """Whether more than whitespace is here, or comes that soon."""
@@ -214,12 +238,27 @@ class Source:
         if self._attempt and not self._can_read(max(0, self._attempt[0] - monotonic())):
             raise NotYet
         try:
+            if self.is_file:
+                end = self._origin + self._buffer_offset + len(self._buffer)
+                return os.pread(self._stream.fileno(), size, end)
             piece = self._stream.read1(size)
         except OSError as error:
             raise self.error(f"cannot read: {error.strerror}") from None
         if self._attempt:
             self._attempt[1].append(piece)
         return piece
+
+    def _receive_into(self, view: memoryview) -> int:
+        """The same, when the buffer is empty. From a file nothing is copied."""
+        if not self.is_file:
+            piece = self._receive(min(len(view), _PIPE_BYTES))
+            view[: len(piece)] = piece
+            return len(piece)
+        descriptor, offset = self.place_in_file
+        try:
+            return os.preadv(descriptor, [view], offset)
+        except OSError as error:
+            raise self.error(f"cannot read: {error.strerror}") from None
 
     def _fill(self, size: int = _PIECE_BYTES) -> bool:
         """Add whatever has arrived to the buffer, waiting only if nothing has. False at the end."""
@@ -232,6 +271,13 @@ class Source:
         self._buffer_offset += self._next
         self._buffer, self._next = self._buffer[self._next :] + piece, 0
         return bool(piece)
+
+
+def _is_file(stream: BufferedIOBase) -> bool:
+    try:
+        return stat.S_ISREG(os.fstat(stream.fileno()).st_mode)
+    except OSError:  # it is in memory
+        return False
 
 
 def quote(data: bytes) -> str:

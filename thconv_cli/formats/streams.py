@@ -5,11 +5,10 @@ import os
 import re
 import select
 import signal
-import stat
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from io import BufferedReader, BufferedWriter
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from io import BufferedReader
 from subprocess import PIPE, Popen, TimeoutExpired
 from typing import IO, cast
 
@@ -17,9 +16,10 @@ from ..errors import ThconvError
 from .claims import note_use
 from .folders import unquoted
 from .names import Filename, Name, parse_input, parse_output
+from .output import Output, write_fault
+from .replacing import all_or_nothing, staged
 from .signatures import about_folder
 
-_BUFFER_BYTES = 1 << 20  # ext4 took writes of this size at two thirds of the cost of 80 kB ones
 _PIPE_BYTES = 1 << 18  # Linux's 64 kB holds less than one utterance, so both ends keep waking each other
 _SECONDS_TO_STOP = 1.0  # what a command gets to end by itself, and then to clean up after SIGTERM
 
@@ -28,43 +28,6 @@ _STANDARD_PATHS = {"/dev/stdin": "/dev/fd/0", "/dev/stdout": "/dev/fd/1", "/dev/
 
 # The user's own values of the variables that the program has set for itself; None for those that had none.
 users_variables: dict[str, str | None] = {}
-
-
-class _Buffer(BufferedWriter):
-    def close(self) -> None:
-        """Leave the stream beneath, and whatever was not flushed, alone: it may be stdout, or blocked."""
-
-
-class Output:
-    """A buffered stream to write to, whose faults name it. Only a closed pipe stays a BrokenPipeError."""
-
-    def __init__(self, stream: IO[bytes], name: str) -> None:
-        self.name = name
-        self.position = 0  # after the last write that was whole
-        self.failed = False
-        self._buffer = _Buffer(getattr(stream, "raw", stream), _BUFFER_BYTES)
-
-    def write(self, *pieces: bytes | memoryview) -> None:
-        try:
-            self.position += sum(map(self._buffer.write, pieces))
-        except OSError as error:
-            raise self._fault(error) from None
-
-    def flush(self) -> None:
-        try:
-            self._buffer.flush()
-        except OSError as error:
-            raise self._fault(error) from None
-
-    def _fault(self, error: OSError) -> Exception:
-        self.failed = True
-        return write_fault(self.name, error)
-
-
-def write_fault(name: str, error: OSError) -> Exception:
-    if isinstance(error, BrokenPipeError):
-        return error
-    return ThconvError(f"cannot write {name}: {os.strerror(error.errno) if error.errno else error}")
 
 
 @contextmanager
@@ -93,26 +56,38 @@ def open_output(wxfilename: Filename, *, in_place: bool = False) -> Iterator[Out
             raise ThconvError("cannot write stdout: it is closed")
         _widen_pipe(sys.stdout.buffer)
         output = Output(sys.stdout.buffer, name.shown)
-        yield output
+        try:
+            yield output
+        except ThconvError:
+            with suppress(OSError, ThconvError):
+                output.flush()  # the entries that were finished
+            raise
         output.flush()
     elif name.kind == "command":
         with _output_command(name) as output:
             yield output
     else:
-        with staged(name.target, in_place=in_place) as path, _output_file(path, name.shown) as output:
+        staging = nullcontext(name.target) if in_place or is_special(name.target) else staged(name.target)
+        with staging as path, _output_file(path, name.shown) as output:
             yield output
 
 
 @contextmanager
 def open_outputs(wxfilenames: Sequence[Filename]) -> Iterator[list[Output]]:
-    """Outputs that belong together: no file is put in place until all the others have taken their data."""
+    """Outputs that belong together: if one of them fails, no file is replaced."""
     with ExitStack() as closer:
-        # Commands are opened last and so finished first, as only then is it known whether they failed.
-        in_order = sorted(enumerate(wxfilenames), key=lambda item: parse_output(item[1]).kind == "command")
-        outputs = {number: closer.enter_context(open_output(name)) for number, name in in_order}
-        yield [outputs[number] for number in range(len(outputs))]
-        for output in outputs.values():
-            output.flush()
+        yield [closer.enter_context(open_output(name)) for name in wxfilenames]
+        with all_or_nothing():
+            closer.close()
+
+
+def output_status(wxfilename: Filename) -> os.stat_result | None:
+    """Of the file, device or pipe that an output leads to. None for a command, and for a new file."""
+    name = parse_output(wxfilename)
+    with suppress(OSError, AttributeError):
+        if name.kind != "command":
+            return os.stat(name.target if name.kind == "file" else sys.stdout.fileno())
+    return None
 
 
 def is_special(path: str) -> bool:
@@ -124,34 +99,6 @@ def _inherited(path: str) -> int | None:
     """The descriptor that a path such as /dev/stdout stands for. Opening the path would empty its file."""
     path = _STANDARD_PATHS.get(path, path)
     return int(found[2]) if (found := re.fullmatch(r"/(dev|proc/self)/fd/([0-9]{1,9})", path)) else None
-
-
-@contextmanager
-def staged(path: str, *, in_place: bool = False) -> Iterator[str]:
-    """The path to write instead of `path`: a hidden neighbour, renamed on success and removed otherwise.
-
-    Devices and named pipes are always written in place.
-    """
-    exists = os.path.exists(path)
-    if in_place or is_special(path):
-        yield path
-        return
-    if exists and not os.access(path, os.W_OK):
-        raise ThconvError(f"cannot write {path}: Permission denied")
-    final = os.path.realpath(path)  # Kaldi's storage folders are links, to be written through
-    folder, name = os.path.split(final)
-    temporary = os.path.join(folder, f".thconv-{name[:50]}-{os.urandom(6).hex()}.tmp")
-    try:
-        yield temporary
-        try:
-            if exists:
-                os.chmod(temporary, stat.S_IMODE(os.stat(final).st_mode))
-            os.replace(temporary, final)
-        except OSError as error:
-            raise write_fault(path, error) from None
-    finally:
-        with suppress(OSError):
-            os.unlink(temporary)
 
 
 @contextmanager
@@ -225,7 +172,7 @@ def _output_command(name: Name) -> Iterator[Output]:
             output.flush()
             stream.close()
         except BrokenPipeError:
-            if not output.failed or process.wait() in (-signal.SIGPIPE, 128 + signal.SIGPIPE):
+            if not output.fault or process.wait() in (-signal.SIGPIPE, 128 + signal.SIGPIPE):
                 raise  # the pipe that closed is another one, or is further downstream
             how = _describe(process.returncode)
             raise ThconvError(f"the output command {name.shown} {how} before it had all the data") from None
@@ -247,11 +194,12 @@ def _running(name: Name, piped: str) -> Iterator[Popen[bytes]]:
         )
     except OSError as error:
         raise ThconvError(f"cannot run {name.shown}: {error.strerror}") from None
+    owner = os.getpid()  # after a fork, the command is still the parent's
     try:
         _widen_pipe(getattr(process, piped))
         yield process
     except BaseException:
-        for number in (signal.SIGTERM, signal.SIGKILL):
+        for number in (signal.SIGTERM, signal.SIGKILL) if os.getpid() == owner else ():
             with suppress(OSError):
                 os.killpg(process.pid, number)
             if _wait_briefly(process) is not None:

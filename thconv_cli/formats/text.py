@@ -1,6 +1,6 @@
 """Files that people write by hand: configs, index lists, scp files."""
 
-import os
+import sys
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 
@@ -12,13 +12,14 @@ def numbered_lines(source: Source, *, comments: bool = True) -> Iterator[tuple[i
 
     Line ends of any system and byte-order marks are dropped, and so is what follows `#` if `comments`.
     """
-    number = source.line_number or 1
-    while text := source.read_through(b"\n"):
-        for line in text.removeprefix(BOM_UTF8).splitlines():
-            if b"\0" in line:
+    number, encoding = source.line_number or 1, sys.getfilesystemencoding()
+    while text := source.read_lines():
+        has_nul = b"\0" in text
+        for line in text.removeprefix(BOM_UTF8).replace(b"\n" + BOM_UTF8, b"\n").splitlines():
+            if has_nul and b"\0" in line:
                 raise source.explained(source.error("expected UTF-8 text, found a NUL byte", number), "text")
             if content := (line.partition(b"#")[0] if comments else line).strip():
-                yield number, os.fsdecode(content)
+                yield number, content.decode(encoding, "surrogateescape")
             number += 1
 
 

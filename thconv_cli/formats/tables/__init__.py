@@ -6,10 +6,12 @@ with read_table("scp:feats.scp") as feats, write_table("ark:-") as output:
 """
 
 from .entries import ValueKind
-from .lookup import Lookup, open_lookup
+from .lookup import open_lookup
+from .mapping import Lookup
 from .pairing import Partner, Unpaired, open_partner
 from .reading import Table, read_table
-from .writing import TableWriter, write_table
+from .writers import TableWriter, WrittenKind
+from .writing import write_table
 
 __all__ = [
     "Lookup",
@@ -18,6 +20,7 @@ __all__ = [
     "TableWriter",
     "Unpaired",
     "ValueKind",
+    "WrittenKind",
     "open_lookup",
     "open_partner",
     "read_table",

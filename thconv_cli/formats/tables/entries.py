@@ -9,14 +9,15 @@ from codecs import BOM_UTF8
 from typing import Any, Literal, TypeAlias
 
 from ...errors import ThconvError
+from ..integers import read_integers
 from ..limits import MAX_TOKEN_BYTES
 from ..matrices import FLOAT_MATRIX_HEADER, Kind, read_array, read_float_matrix
 from ..tokens import BINARY_MARK, Reader
 from ..waves import read_audio
 
-# A token is the speaker in an utt2spk line, and tokens are the utterances in a spk2utt line.
-ValueKind: TypeAlias = Kind | Literal["token", "tokens", "audio"]
-Value: TypeAlias = Any  # a float32 array, a string for a token, a list of them, or an AudioFile
+# Integers are an alignment. A token is the speaker in an utt2spk line, and tokens are a spk2utt line.
+ValueKind: TypeAlias = Kind | Literal["integers", "token", "tokens", "audio"]
+Value: TypeAlias = Any  # a float32 or int32 array, a string for a token, a list of them, or an AudioFile
 
 _KEY = re.compile(rb"[^\x00-\x20\x7f]{1,%d}" % MAX_TOKEN_BYTES)
 _USUAL_VALUE = re.compile(rb"\0B(%b)" % FLOAT_MATRIX_HEADER)
@@ -29,6 +30,11 @@ def encode_key(key: str) -> bytes:
     if not _KEY.fullmatch(data):
         raise ThconvError(f"{key[:60]!r} cannot be a key, which is {_KEY_RULE}")
     return data
+
+
+def array_forms(kind: ValueKind) -> tuple[bool, bool]:
+    """Whether binary matrices are of this kind, and whether binary vectors are."""
+    return "matrix" in kind, "vector" in kind
 
 
 def read_entry(reader: Reader, kind: ValueKind) -> tuple[str, Value] | None:
@@ -48,7 +54,10 @@ def read_entry(reader: Reader, kind: ValueKind) -> tuple[str, Value] | None:
         raise reader.unexpected(f"a key ({_KEY_RULE})")
     key = os.fsdecode(reader.read_bytes(len(word)))
     reader.context = f"key {key}"
-    if kind not in ("token", "tokens"):
+    if kind == "integers":
+        if reader.peek(1) in b" \t":  # but not the line's end, which is that of an empty vector
+            reader.read_bytes(1, "integers after the key")
+    elif kind not in ("token", "tokens"):
         reader.read_bytes(1, f"a {kind.replace('audio', 'WAV')} after the key")
     if kind == "audio" and reader.peek(4) != b"RIFF":
         raise reader.unexpected("a WAV after the key (a wav.scp is read as scp:FILE)")
@@ -60,6 +69,9 @@ def read_value(reader: Reader, kind: ValueKind) -> Value:
         return read_float_matrix(reader, usual[1])
     if kind == "audio":
         return read_audio(reader)
+    if kind == "integers":
+        reader.start_object()
+        return read_integers(reader)
     if kind != "token" and kind != "tokens":
         reader.start_object()
         try:
@@ -67,7 +79,7 @@ def read_value(reader: Reader, kind: ValueKind) -> Value:
         except ThconvError as error:
             raise error if error.kind else reader.explained(error, "arrays") from None
     line = reader.line_number
-    words = reader.read_through(b"\n").split()
+    words = reader.read_to_line_end().split()
     if kind == "tokens":
         return list(map(os.fsdecode, words))
     if len(words) != 1:

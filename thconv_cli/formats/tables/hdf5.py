@@ -16,9 +16,11 @@ import numpy as np
 
 from ...errors import ThconvError
 from ..claims import note_use
+from ..integers import as_integers
 from ..limits import MAX_ELEMENTS, check_limit
 from ..names import Name, parse_input, parse_output
-from ..streams import is_special, staged
+from ..replacing import staged
+from ..streams import is_special
 from .entries import ValueKind, encode_key
 
 ADDRESS = re.compile(r"(.+?\.(?:h5|hdf5)):(\S+)", re.ASCII)  # FILE.h5:key, in an scp line
@@ -179,10 +181,11 @@ def _is_encoded(name: bytes, dataset: Any) -> bool:
 
 def _read_dataset(dataset: Any, kind: ValueKind) -> np.ndarray:
     found = {1: "vector", 2: "matrix"}.get(dataset.ndim)
-    if not found or found not in kind or dataset.dtype.kind not in "fiu":
+    wanted, types = ("vector of integers", "iu") if kind == "integers" else (kind, "fiu")
+    if not found or found not in wanted or dataset.dtype.kind not in types:
         raise ThconvError(
-            f"expected a {kind}, found a dataset of shape {dataset.shape} and type {dataset.dtype}",
-            kind="wrong shape" if found and found not in kind else "",
+            f"expected a {wanted}, found a dataset of shape {dataset.shape} and type {dataset.dtype}",
+            kind="wrong shape" if found and found not in wanted else "",
         )
     check_limit("the number of values", dataset.size, MAX_ELEMENTS)
     if (
@@ -190,6 +193,8 @@ def _read_dataset(dataset: Any, kind: ValueKind) -> np.ndarray:
         and not dataset.is_virtual
     ):
         raise ThconvError(f"its shape is {dataset.shape}, but the file holds next to none of those values")
+    if kind == "integers":
+        return as_integers(dataset[()])
     if dataset.size == 0:
         return np.zeros((0,) * dataset.ndim, np.float32)
     with np.errstate(over="ignore"):

@@ -10,7 +10,8 @@ from typing import Protocol
 
 from ...errors import ThconvError
 from .entries import Value, ValueKind
-from .lookup import Lookup, open_lookup
+from .lookup import open_lookup
+from .mapping import Lookup
 from .reading import Table, read_table
 from .specifiers import parse_rspecifier
 

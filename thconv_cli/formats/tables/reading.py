@@ -8,12 +8,13 @@ from inspect import GEN_CLOSED, getgeneratorstate
 from typing import Any, Self, TypeAlias
 
 from ...errors import ThconvError
+from .. import native
 from ..claims import OutputIsInput, has_files_to_protect, note_hidden_inputs
 from ..names import parse_input
 from ..source import NotYet, Source
 from ..streams import is_special
 from ..tokens import Reader, open_reader
-from .entries import Value, ValueKind, read_entry
+from .entries import Value, ValueKind, array_forms, read_entry
 from .hdf5 import open_hdf5_reader
 from .script import ScriptLoader, note_files, script_lines
 from .specifiers import Specifier, parse_rspecifier
@@ -57,10 +58,11 @@ class Table:
         return next(iter(self))
 
     def __iter__(self) -> Iterator[tuple[str, Value]]:
-        for key, value in self._entries:
-            for listener in self.listeners:
-                listener(key)
-            yield key, value
+        for entry in self._entries:
+            if self.listeners:
+                for listener in self.listeners:
+                    listener(entry[0])
+            yield entry
         for listener in self.listeners:
             listener(None)
 
@@ -108,13 +110,14 @@ def read_table(rspecifier: str, kind: ValueKind = "matrix") -> Table:
     else:
         reader = closer.enter_context(open_reader(specifier.filename, detect=False))
         if specifier.form == "scp":
-            entries, read_ahead = _script_entries(reader, kind, permissive), partial(_await_line, reader)
+            entries = _script_entries(reader, kind, permissive)
+            read_ahead = None if reader.is_file else partial(_await_line, reader)
+        elif reader.is_file:
+            entries = _file_entries(reader, kind)
         else:
-            archive = _Archive(reader, kind)
+            archive = _PipedArchive(reader, kind)
             entries, read_ahead = archive.entries(), archive.read_ahead
-        if reader.bytes_left() is not None:
-            read_ahead = None
-    entries = _then_close(entries, closer)
+    entries = then_close(entries, closer)
     if permissive and specifier.form != "scp":
         entries = until_fault(entries)
     return Table(rspecifier, specifier, entries, closer, reader, read_ahead)
@@ -130,7 +133,21 @@ def archive_entries(reader: Reader, kind: ValueKind) -> Entries:
         yield entry
 
 
-class _Archive:
+def _file_entries(reader: Reader, kind: ValueKind) -> Entries:
+    """After a binary entry, the C reads on in batches for as long as the entries are of the usual forms."""
+    forms = array_forms(kind)
+    for entry in archive_entries(reader, kind):
+        yield entry
+        while native.binary and reader.binary and any(forms):
+            descriptor, offset = reader.place_in_file
+            batch, end = native.binary.read_entries(descriptor, offset, *forms)
+            if not batch:
+                break
+            reader.seek(reader.position + end - offset)
+            yield from batch
+
+
+class _PipedArchive:
     def __init__(self, reader: Reader, kind: ValueKind) -> None:
         self._reader = reader
         self._read_entry = partial(read_entry, reader, kind)
@@ -166,7 +183,7 @@ def _script_entries(reader: Reader, kind: ValueKind, permissive: bool) -> Entrie
                 yield line.key, value
 
 
-def _then_close(entries: Entries, closer: ExitStack) -> Entries:
+def then_close(entries: Entries, closer: ExitStack) -> Entries:
     """Close the input within the walk, so that a failed command is seen before any output is finished."""
     with closer:
         yield from entries

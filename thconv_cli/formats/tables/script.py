@@ -9,24 +9,32 @@ utt4 feats.h5:utt4
 import logging
 import os
 import re
+import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...errors import ThconvError
+from .. import native
 from ..claims import OutputIsInput, declare_input, note_use
-from ..names import Name, parse_input
+from ..limits import MAX_TOKEN_BYTES
+from ..names import Filename, Name, parse_input
 from ..ranges import cut_range, split_range
 from ..source import quote
+from ..streams import open_input
 from ..text import numbered_lines
 from ..tokens import Reader, open_reader
 from . import hdf5
-from .entries import Value, ValueKind, encode_key, read_value
+from .entries import Value, ValueKind, array_forms, encode_key, read_value
 
 log = logging.getLogger(__name__)
 
 _KEY_AND_TARGET = re.compile(r"(\S+)\s+(.+)", re.ASCII)
+_USUAL_LINE = re.compile(rf"([!-~]{{1,{MAX_TOKEN_BYTES}}})\s+(.+)", re.ASCII)
+_USUAL_TARGET = re.compile(r"([^:|]+)(?<!\.h5)(?<!\.hdf5):([0-9]{1,18})")  # a byte of an archive
+_OPEN_FILES = 32  # a shuffled scp goes to and fro between the archives of all the jobs that wrote it
 
 
 class ScriptLine(NamedTuple):
@@ -39,15 +47,19 @@ def script_lines(reader: Reader) -> Iterator[ScriptLine]:
     if reader.binary:
         raise reader.error("expected the lines of an scp file, found a binary object")
     for number, text in numbered_lines(reader, comments=False):
-        if not (words := _KEY_AND_TARGET.match(text)):
-            problem = f"expected a key and a file name, found only {quote(os.fsencode(text))}"
-            raise reader.explained(reader.error(problem, number), "text")
-        line = ScriptLine(words[1], words[2], number)
-        try:
-            encode_key(line.key)
-        except ThconvError as error:
-            raise reader.explained(error.at(reader.place(number))) from None
-        yield line
+        key, target = (_USUAL_LINE.match(text) or _any_line(reader, text, number)).groups()
+        yield ScriptLine(key, target, number)
+
+
+def _any_line(reader: Reader, text: str, number: int) -> re.Match[str]:
+    if not (words := _KEY_AND_TARGET.match(text)):
+        problem = f"expected a key and a file name, found only {quote(os.fsencode(text))}"
+        raise reader.explained(reader.error(problem, number), "text")
+    try:
+        encode_key(words[1])
+    except ThconvError as error:
+        raise reader.explained(error.at(reader.place(number))) from None
+    return words
 
 
 def read_script(rxfilename: str) -> dict[str, ScriptLine]:
@@ -63,24 +75,36 @@ def read_script(rxfilename: str) -> dict[str, ScriptLine]:
 
 def note_files(lines: Iterator[ScriptLine]) -> None:
     """Refuse now, rather than when its turn comes, a listed file that this command is to write."""
-    for name in {_locate(line)[0]._replace(shown="", offset=None) for line in lines}:
-        note_use(name._replace(shown=name.target), writing=False)
+    names = set()
+    for line in lines:
+        usual = _USUAL_TARGET.fullmatch(line.target)
+        names.add(("file", usual[1]) if usual else _locate(line)[0][:2])
+    for kind, target in names:
+        note_use(Name(kind, target, target), writing=False)  # type: ignore[arg-type]
 
 
 class ScriptLoader:
-    """Fetches what the lines of one scp point to. The last file stays open, as most lines share theirs."""
+    """Fetches what the lines of one scp point to. Threads and forked processes may share it.
 
-    def __init__(self, script_name: str, kind: ValueKind, permissive: bool) -> None:
+    Relative paths start at the working directory in which it was made.
+    """
+
+    def __init__(self, script_name: str, kind: ValueKind, permissive: bool, folder: str = "") -> None:
         self._script_name = script_name
         self._kind = kind
+        self._forms = array_forms(kind)
         self._permissive = permissive
-        self._closer = ExitStack()
-        self._path: str | None = None
-        self._file: Any = None  # a Reader, or an Hdf5Reader
+        self._folder = folder or _working_directory()
+        self._open = lru_cache(_OPEN_FILES)(partial(_OpenFile, self._folder))
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return ScriptLoader, (self._script_name, self._kind, self._permissive, self._folder)
 
     def load(self, line: ScriptLine) -> Value | None:
         """The line's object; or None, with a warning, if a permissive table cannot load it."""
         try:
+            if usual := _USUAL_TARGET.fullmatch(line.target):
+                return self._read_at(usual[1], int(usual[2]))
             name, dataset, spans = _locate(line)
             value = self._fetch(name, dataset)
         except ThconvError as error:
@@ -91,8 +115,7 @@ class ScriptLoader:
         return value if spans is None else cut_range(value, spans, self._place(line))
 
     def close(self) -> None:
-        self._path = None
-        self._closer.close()
+        self._open.cache_clear()
 
     def _place(self, line: ScriptLine) -> str:
         return f"{self._script_name}, line {line.number}, key {line.key}"
@@ -108,23 +131,48 @@ class ScriptLoader:
         return ""
 
     def _fetch(self, name: Name, dataset: str | None) -> Value:
-        if dataset is None and name.offset is None:
-            declare_input(name)  # a line may name stdin
-            rxfilename = name.target + " |" if name.kind == "command" else name.target
-            with open_reader(rxfilename, detect=False) as reader:
-                return read_value(reader, self._kind)
-        if name.target != self._path:
-            self.close()
-            self._file = self._closer.enter_context(
-                hdf5.open_hdf5_reader(name.target)
-                if dataset
-                else open_reader(Path(name.target), detect=False)
-            )
-            self._path = name.target
         if dataset:
-            return self._file.require(dataset, self._kind)
-        self._file.seek(name.offset)
-        return read_value(self._file, self._kind)
+            file = self._open(name.target, is_hdf5=True)
+            return file.handle.require(dataset, self._kind)
+        if name.offset is not None:
+            return self._read_at(name.target, name.offset)
+        declare_input(name)  # a line may name stdin
+        rxfilename: Filename = name.target + " |" if name.kind == "command" else name.target
+        if name.kind == "file":
+            rxfilename = _from_folder(self._folder, name.target)
+        with open_reader(rxfilename, detect=False) as reader:
+            return read_value(reader, self._kind)
+
+    def _read_at(self, path: str, offset: int) -> Value:
+        file = self._open(path)
+        usual = native.binary and native.binary.read_value(file.handle.fileno(), offset, *self._forms)
+        if usual is not None:
+            return usual
+        reader = Reader(file.handle, path, detect=False)
+        reader.seek(offset)
+        return read_value(reader, self._kind)
+
+
+class _OpenFile:
+    """An archive or an HDF5 file. It closes when the last thread that is reading it lets go."""
+
+    def __init__(self, folder: str, path: str, is_hdf5: bool = False) -> None:
+        path = _from_folder(folder, path)
+        closer = ExitStack()
+        opening = hdf5.open_hdf5_reader(path) if is_hdf5 else open_input(Path(path))
+        self.handle: Any = closer.enter_context(opening)
+        weakref.finalize(self, closer.close)
+
+
+def _from_folder(folder: str, path: str) -> str:
+    """The path as it was written, for the sake of messages, unless the working directory has changed."""
+    return path if _working_directory() == folder else os.path.join(folder, path)
+
+
+def _working_directory() -> str:
+    with suppress(OSError):  # it may have been removed, which does no harm to absolute paths
+        return os.getcwd()
+    return ""
 
 
 def _locate(line: ScriptLine) -> tuple[Name, str | None, str | None]:
