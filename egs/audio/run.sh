@@ -25,7 +25,7 @@ if [[ $# -eq 0 ]]; then
   "$python" "$here/make_folder.py" "$dir" 2>>"$dir/log"
   labels=$dir/labels.txt
 fi
-thconv inspect "$model" | sed -n '2,6s/^/ /p'
+thconv inspect "$model" | sed -n '2,8s/^/ /p'
 
 echo "2. From audio to the network's output"
 thconv compute-audio "$model" "$audio" "ark:$dir/output.ark"

@@ -258,3 +258,11 @@ def test_a_part_that_holds_nan_is_named(recordings, thconv, name):
     path.write_text(f"{text[: number.start()]}nan{text[number.end() :]}")
     error = thconv("compute-audio", "vosk", "a.wav", "ark:out", status=1).error
     assert name in error and "NaN" in error
+
+
+def test_a_bad_value_is_blamed_on_its_line_or_on_its_keyword(recordings):
+    with pytest.raises(ThconvError, match=r"^dither= is -1"):
+        read_model_folder("vosk", dither=-1)
+    write("vosk/conf/mfcc.conf", MFCC + "--low-freq=-5")
+    with pytest.raises(ThconvError, match=r"mfcc.conf, line 4: --low-freq is -5"):
+        read_model_folder("vosk")

@@ -6,8 +6,8 @@ from dataclasses import field, fields
 from math import isfinite
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from ..errors import ThconvError, located
-from ..formats.folders import OutsidePath, as_typed, outside_fault, unquoted
+from ..errors import Option, ThconvError, for_shell
+from ..formats.folders import OutsidePath, as_typed, outside_fault
 from ..formats.names import Filename
 from ..formats.text import did_you_mean, numbered_lines
 from ..formats.tokens import open_reader
@@ -83,13 +83,17 @@ def from_settings(
     types = {one.name: type(one.default) for one in fields(kind)}  # type: ignore[arg-type]
     check_names(settings, [*types, *ignored])
     values = {name: setting.value(types[name]) for name, setting in settings.items() if name in types}
-    if not settings:
-        return kind(**given)
-    first = next(iter(settings.values()))
-    with unquoted(first.config), located(first.place.rpartition(", line ")[0]):
+    try:
         return kind(**values | given)
+    except ThconvError as error:
+        if error.kind in given or not settings:
+            raise
+        blamed = settings.get(error.kind, next(iter(settings.values())))
+        place = blamed.place.rpartition(", --" if error.kind in settings else ", line ")[0]
+        raise blamed._replace(place=place).fault(for_shell(error)) from None
 
 
 def require(options: object, name: str, holds: object, rule: str) -> None:
+    """The fault's `kind` is the option's name."""
     if not holds:
-        raise ThconvError(f"{spelt(name)} is {getattr(options, name)}, but must be {rule}")
+        raise ThconvError(f"{Option(name)} is {getattr(options, name)}, but must be {rule}", kind=name)
