@@ -50,6 +50,23 @@ def conjugate_gradients(
     isa: str, lower: ndarray, diagonal: float, vectors: ndarray, steps: int, /
 ) -> None: ...
 
+# Features. features/spectra.py and features/resample.py call these, and kernels/spectra.h describes them.
+
+def spectra_rows(
+    isa: str,
+    recipe: tuple,
+    signal: ndarray,
+    starts: ndarray,
+    noise: ndarray,
+    noise_starts: ndarray,
+    output: ndarray,
+    scratch: ndarray,
+    /,
+) -> None: ...
+def resample(
+    isa: str, weights: ndarray, step: int, phase: int, signal: ndarray, output: ndarray, /
+) -> None: ...
+
 # Lyra's stack. lyra/native_engine.py packs the layers, and kernels/lyra.h describes them.
 
 def lyra_stack(num_features: int, fixed: bool, input_scale: float, layers: tuple, /) -> tuple[object, int]:

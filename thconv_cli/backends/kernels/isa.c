@@ -3,6 +3,7 @@
 #include "conv.h"
 #include "ivector.h"
 #include "rows.h"
+#include "spectra.h"
 
 /* These lists match ISAS in setup.py. An entry is a name, the set whose float kernels it shares, and a test.
  */
@@ -24,6 +25,7 @@
     extern const struct conv_kernels thc_conv_##base;       \
     extern const struct fixed_kernels thc_fixed_##isa;      \
     extern const struct ivector_kernels thc_ivector_##base; \
+    extern const struct spectra_kernels thc_spectra_##base; \
     row_kernel thc_rows_##base;                             \
     thc_job thc_lyra_##base;                                \
     static bool runs_##isa(void);
@@ -36,7 +38,13 @@ EACH_ISA(DECLARE)
     }
 EACH_ISA(TEST)
 
-#define ENTRY(isa, base, test)                                                                             \
-    {#isa,           runs_##isa, &thc_conv_##base, &thc_fixed_##isa, &thc_ivector_##base, thc_rows_##base, \
+#define ENTRY(isa, base, test) \
+    {#isa,                     \
+     runs_##isa,               \
+     &thc_conv_##base,         \
+     &thc_fixed_##isa,         \
+     &thc_ivector_##base,      \
+     &thc_spectra_##base,      \
+     thc_rows_##base,          \
      thc_lyra_##base},
 const struct isa thc_isas[] = {EACH_ISA(ENTRY){.name = NULL}};

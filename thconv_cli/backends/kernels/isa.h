@@ -12,6 +12,7 @@ struct isa {
     const struct conv_kernels *conv;
     const struct fixed_kernels *fixed;
     const struct ivector_kernels *ivector;
+    const struct spectra_kernels *spectra;
     row_kernel *rows;
     thc_job *lyra; /* its context is a struct lyra_push */
 };

@@ -2,7 +2,7 @@
 #include "binding.h"
 
 extern PyMethodDef thc_conv_functions[], thc_replay_functions[], thc_ivector_functions[],
-    thc_lyra_functions[];
+    thc_spectra_functions[], thc_lyra_functions[];
 
 static PyObject *isas(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
 {
@@ -28,6 +28,7 @@ PyMODINIT_FUNC PyInit__kernels(void)
     if (module && (PyModule_AddFunctions(module, thc_conv_functions) < 0 ||
                    PyModule_AddFunctions(module, thc_replay_functions) < 0 ||
                    PyModule_AddFunctions(module, thc_ivector_functions) < 0 ||
+                   PyModule_AddFunctions(module, thc_spectra_functions) < 0 ||
                    PyModule_AddFunctions(module, thc_lyra_functions) < 0))
         Py_CLEAR(module);
     return module;
