@@ -57,7 +57,7 @@ def test_rows_come_early_and_memory_is_constant(workdir):
         tracemalloc.stop()
 
 
-def test_bad_samples_leave_the_stream_usable(recordings, caplog):
+def test_bad_samples_leave_the_stream_usable(recordings):
     model = read_model_folder("vosk")
     stream = model.stream(RATE)
     for samples, complaint in ((np.ones((99, 2)), "one channel"), ([np.nan], "NaN"), ("text", "samples")):
@@ -67,7 +67,10 @@ def test_bad_samples_leave_the_stream_usable(recordings, caplog):
     assert_close(rows, model.compute(recordings["a"], RATE, looped=True), 1e-5)
     with pytest.raises(ThconvError, match="has finished"):
         stream.push([0])
-    with pytest.raises(ThconvError, match=r"4000 Hz.*--allow-upsample"):
+    with pytest.raises(ThconvError, match=r"4000 Hz.*allow_upsample=True"):
         model.stream(4000)
-    model.compute(recordings["a"] / 32768, RATE)
-    assert "multiply by 32768" in caplog.text
+    with pytest.raises(ThconvError, match="multiply them by 32768"):
+        model.compute(recordings["a"] / 32768, RATE)
+    assert np.array_equal(
+        model.compute(recordings["a"].tobytes(), RATE), model.compute(recordings["a"], RATE)
+    )

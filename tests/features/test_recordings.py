@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.network.helpers import assert_close, entries
+from tests.network.helpers import assert_close, assert_same_table, entries
 
-from .helpers import RATE, write
+from .helpers import RATE, write, write_vosk
 
 FEATS = "compute-mfcc-feats", "--config=vosk/conf/mfcc.conf"
 
@@ -59,6 +59,7 @@ def test_archives_and_offsets(expected, thconv):
         ("gzip", "gzip"),
         ("rate", "4000 Hz.* --allow-upsample"),
         ("nan", "NaN"),
+        ("huge", "a sample of 1e+25"),
     ],
 )
 def test_a_bad_file_is_named_and_the_rest_goes_on(recordings, soundfile, thconv, command, fault, complaint):
@@ -73,8 +74,8 @@ def test_a_bad_file_is_named_and_the_rest_goes_on(recordings, soundfile, thconv,
     audio = {"stereo": np.stack([samples] * 2, 1), "no samples": samples[:0], "short": samples[:99]}
     if fault in contents:
         Path("bad.wav").write_bytes(contents[fault])
-    elif fault == "nan":
-        soundfile.write("bad.wav", np.full(999, np.nan), RATE, "FLOAT")
+    elif fault in ("nan", "huge"):
+        soundfile.write("bad.wav", np.full(999, np.nan if fault == "nan" else 1e25), RATE, "FLOAT")
     else:
         soundfile.write("bad.wav", audio.get(fault, samples), 4000 if fault == "rate" else RATE)
     write("x.scp", "a a.wav\nfaulty bad.wav\nb b.wav\n")
@@ -99,16 +100,76 @@ def test_dither_is_the_same_on_every_run_and_lifts_silence(workdir, soundfile, t
     "option",
     ["--num-ceps=24", "--num-mel-bins=500", "--frame-shift=0", "--high-freq=9000", "--vtln-warp=0.9"],
 )
-def test_options_on_which_the_library_would_abort(recordings, thconv, option):
+def test_impossible_options(recordings, thconv, option):
     assert option.partition("=")[0] in thconv("compute-mfcc-feats", option, "a.wav", "ark:o", status=1).error
 
 
-@pytest.mark.parametrize("package", ["soundfile", "kaldi_native_fbank"])
-def test_a_missing_extra_says_what_to_install(recordings, thconv, monkeypatch, package):
-    monkeypatch.setitem(sys.modules, package, None)
+def test_only_other_encodings_and_pitch_need_the_extra(recordings, soundfile, thconv, monkeypatch):
+    soundfile.write("a.flac", recordings["a"], RATE)
+    write_vosk("tonal", pitch=True)
+    for package in ("soundfile", "kaldi_native_fbank"):
+        monkeypatch.setitem(sys.modules, package, None)
     for command in (FEATS, ("compute-audio", "vosk")):
-        assert "thconv[audio]" in thconv(*command, "a.wav", "ark:out", status=1).error
-    assert "Vosk" in thconv("inspect", "vosk").stdout.decode()
+        thconv(*command, "a.wav", "ark:out")
+        assert "thconv[audio]" in thconv(*command, "a.flac", "ark:out", status=1).error
+    assert "thconv[audio]" in thconv("compute-audio", "tonal", "a.wav", "ark:out", status=1).error
+    assert "Vosk" in thconv("inspect", "tonal").stdout.decode()
+
+
+@pytest.mark.parametrize("subtype", ["GSM610", "MPEG_LAYER_III"])
+def test_segments_of_formats_that_cannot_seek(recordings, soundfile, thconv, subtype):
+    soundfile.write("coded", recordings["c"], RATE, subtype, format="WAV" if subtype == "GSM610" else "MP3")
+    soundfile.write("plain", soundfile.read("coded", 8 * RATE)[0], RATE, "FLOAT", format="WAV")
+    write("segments", "late r 5.1 -1\nearly r 1.75 2.5\n")
+    for name in ("coded", "plain"):
+        thconv(*FEATS, "--segments=segments", f"scp:echo r {name} |", f"ark:{name}.ark")
+    assert_same_table("coded.ark", "plain.ark", tolerance=1e-4)
+
+
+def test_faint_floats_in_a_file_are_silence(recordings, soundfile, thconv, rng):
+    soundfile.write("faint.wav", rng.normal(0, 1e-6, RATE), RATE, "FLOAT")
+    assert "WARNING" not in thconv(*FEATS, "faint.wav", "ark:out").stderr
+
+
+@pytest.mark.parametrize("end", ["\r\n", "\r", " \t\n\n"])
+def test_segments_are_split_as_an_scp_is(recordings, thconv, end):
+    Path("segments").write_bytes(f"\ufeffone a 0 0.5{end}山田\u3000花\ta  0.5 1.2{end}".encode())
+    thconv(*FEATS, "--segments=segments", "scp:wav.scp", "ark:out")
+    assert [(key, len(feats)) for key, feats in entries("out")] == [("one", 48), ("山田\u3000花", 68)]
+
+
+def test_a_key_twice_in_segments_cannot_be_looked_up(recordings, thconv):
+    write("segments", "a a 0 0.5\na a 0.5 1\n")
+    options = "--segments=segments", "--spk2utt=ark:spk2utt"
+    assert (
+        "also on line 1" in thconv("compute-audio", *options, "vosk", "scp:wav.scp", "ark:o", status=1).error
+    )
+
+
+@pytest.mark.parametrize("length", [5, 30, 9001, -1])
+def test_a_cut_archive_is_a_fault(recordings, thconv, length):
+    wav = Path("a.wav").read_bytes()
+    Path("wav.ark").write_bytes(b"p " + wav + b"q " + wav[:length])
+    write("x.scp", f"q wav.ark:{len(wav) + 4}\n")
+    for rspecifier in ("ark:wav.ark", "scp:x.scp"):
+        error = thconv(*FEATS, rspecifier, "ark:out", status=1).error
+        assert "wav.ark" in error and "cut short" in error
+
+
+def test_an_entry_without_a_length_does_not_swallow_the_next(recordings, thconv):
+    wav = Path("a.wav").read_bytes()
+    Path("wav.ark").write_bytes(b"p " + wav[:40] + b"\xff" * 4 + wav[44:] + b"q " + wav)
+    assert "gives no length" in thconv(*FEATS, "ark:wav.ark", "ark:out", status=1).error
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_features_and_durations_are_replaced_together(recordings, thconv, failing):
+    outputs = ["ark:feats", "ark,t:durations"]
+    outputs[failing] = "ark:| cat >/dev/null; exit 3"
+    for name in ("feats", "durations"):
+        write(name, "old")
+    thconv(*FEATS, f"--write-utt2dur={outputs[1]}", "a.wav", outputs[0], status=1)
+    assert Path("feats").read_text() == Path("durations").read_text() == "old"
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,27 @@
-"""From samples at any allowed rate to raw features: MFCC or fbank, then any pitch columns."""
+"""From samples at any allowed rate to raw features: MFCC or fbank, then any pitch columns.
 
-import logging
+A push has three steps, so that many streams can share the second, and a fault changes no stream:
+
+    pieces = [stream.prepare(samples) for stream, samples in ...]   # checks; changes nothing
+    rows = compute_pieces(pieces)                                   # one call; changes nothing
+    rows = [stream.commit(piece, own) for stream, piece, own in zip(streams, pieces, rows)]
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from ..arguments import as_float32
-from ..errors import ThconvError
+from ..errors import Option, ThconvError
 from .pitch import Pitch, PitchOptions
-from .resample import OFFLINE_CUTOFF, Resampler
-from .spectral import RATES, Spectra, SpectralOptions
+from .resample import OFFLINE_CUTOFF, History, fastest_resampler
+from .samples import Intake, Samples
+from .spectra import Spectra, Stretch, Tail, fastest_spectra
+from .spectral import RATES, SpectralOptions
 
-_BLOCK = 1 << 16  # samples
-
-_log = logging.getLogger(__name__)
+_BLOCK = 1 << 17  # samples of a long push that go through all stages at once, and so stay in the cache
 
 
 def rate_fault(options: SpectralOptions, rate: float) -> str:
@@ -24,14 +31,39 @@ def rate_fault(options: SpectralOptions, rate: float) -> str:
         return f"the sample rate is {rate!r}, but must be {RATES[0]} to {RATES[-1]} Hz"
     if rate == wanted or (options.allow_downsample if rate > wanted else options.allow_upsample):
         return ""
-    option = "--allow-downsample" if rate > wanted else "--allow-upsample"
+    option = Option("allow_downsample" if rate > wanted else "allow_upsample", True)
     return (
         f"the sample rate is {rate:g} Hz, but the features are for {wanted:g} Hz; {option} would resample it"
     )
 
 
+class State(NamedTuple):
+    intake: Intake
+    history: History | None
+    tail: Tail
+    finished: bool = False
+
+
+class Piece(NamedTuple):
+    """Samples that have been checked, and what will become of their stream if they are committed."""
+
+    spectra: Spectra
+    stretch: Stretch
+    samples: np.ndarray  # at the features' rate
+    state: State
+
+
+def compute_pieces(pieces: Sequence[Piece]) -> list[np.ndarray]:
+    """The spectral rows of each piece. The streams must have the same options, but may differ in rate."""
+    if not pieces:
+        return []
+    rows = pieces[0].spectra.compute([piece.stretch for piece in pieces])
+    ends = accumulate((piece.stretch.num_frames for piece in pieces), initial=0)
+    return [rows[first:end] for first, end in pairwise(ends)]
+
+
 class Frames:
-    """Samples are one channel on the 16-bit scale, -32768 to 32767, in any type of number."""
+    """One stream of one channel. features/samples.py says what its samples may be."""
 
     def __init__(
         self,
@@ -44,53 +76,44 @@ class Frames:
         if fault := rate_fault(options, rate):
             raise ThconvError(fault)
         rates = round(rate), round(options.sample_frequency)
-        self._resampler = None if rates[0] == rates[1] else Resampler(*rates, cutoff)
-        self._stages: list[Spectra | Pitch] = [Spectra(options), *([Pitch(pitch, live)] if pitch else [])]
-        # For each stage, the rows that wait for the other's.
-        self._rows = [[np.zeros((0, part.dim), np.float32)] for part in (options, pitch) if part]
-        self._peak, self._has_fractions, self._finished = 0.0, False, False
+        self._rate, self._spectra = rate, fastest_spectra(options)
+        self._resampler = None if rates[0] == rates[1] else fastest_resampler(*rates, cutoff)
+        self._state = State(Intake(), self._resampler.start if self._resampler else None, Tail())
+        self._pitch = Pitch(pitch, options, live) if pitch else None
 
-    def push(self, samples: ArrayLike) -> np.ndarray:
-        self._check_open()
-        values = as_float32("the samples", samples)
-        if values.ndim != 1 and values.shape[1:] != (1,):
-            raise ThconvError(f"the samples have the shape {values.shape}, but must be a vector: one channel")
-        values = values.ravel()
-        if not np.isfinite(peak := max(values.max(initial=0), -values.min(initial=0))):
-            raise ThconvError("the samples hold NaN or infinity")
-        self._peak = max(self._peak, peak)
-        self._has_fractions |= bool(self._peak <= 1 and (values % 1).any())
-        for start in range(0, len(values), _BLOCK):
-            block = values[start : start + _BLOCK]
-            self._feed(self._resampler.push(block) if self._resampler else block)
-        return self._complete_rows()
+    def prepare(self, samples: Samples, last: bool = False) -> Piece:
+        """Check the stream's next samples, which end it if `last`. Nothing changes until `commit`."""
+        return self._piece(*self._checked(samples, last), last)
+
+    def commit(self, piece: Piece, rows: np.ndarray) -> np.ndarray:
+        """Accept the piece that was prepared last, with its rows. Gives the rows that are now complete."""
+        self._state = piece.state
+        return self._pitch.joined(rows, piece.samples, piece.state.finished) if self._pitch else rows
+
+    def push(self, samples: Samples, last: bool = False) -> np.ndarray:
+        values, intake = self._checked(samples, last)
+        rows = []
+        for start in range(0, len(values) or 1, _BLOCK):
+            piece = self._piece(
+                values[start : start + _BLOCK], intake, last and start + _BLOCK >= len(values)
+            )
+            rows.append(self.commit(piece, self._spectra.compute([piece.stretch])))
+        return rows[0] if len(rows) == 1 else np.concatenate(rows)
 
     def finish(self) -> np.ndarray:
-        self._check_open()
-        self._finished = True
-        if self._has_fractions and self._peak <= 1:
-            _log.warning(
-                "All samples lie between -1 and 1, but Kaldi's are on the 16-bit scale: multiply by 32768?"
-            )
-        if self._resampler:
-            self._feed(self._resampler.finish())
-        for stage, rows in zip(self._stages, self._rows, strict=True):
-            rows.append(stage.finish())
-        return self._complete_rows()
+        return self.push(b"", last=True)
 
-    def whole(self, samples: ArrayLike) -> np.ndarray:
-        return np.concatenate([self.push(samples), self.finish()])
+    def whole(self, samples: Samples) -> np.ndarray:
+        return self.push(samples, last=True)
 
-    def _feed(self, samples: np.ndarray) -> None:
-        for stage, rows in zip(self._stages, self._rows, strict=True):
-            rows.append(stage.push(samples))
-
-    def _complete_rows(self) -> np.ndarray:
-        parts = [np.concatenate(rows) for rows in self._rows]
-        count = min(map(len, parts))
-        self._rows = [[part[count:].copy()] for part in parts]
-        return np.hstack([part[:count] for part in parts])
-
-    def _check_open(self) -> None:
-        if self._finished:
+    def _checked(self, samples: Samples, last: bool) -> tuple[np.ndarray, Intake]:
+        if self._state.finished:
             raise ThconvError("this stream has finished; start another for the next utterance")
+        return self._state.intake.take(samples, self._rate, last)
+
+    def _piece(self, values: np.ndarray, intake: Intake, last: bool) -> Piece:
+        history = self._state.history
+        if self._resampler and history:
+            values, history = self._resampler.run(history, values, last)
+        stretch, tail = self._spectra.cut(self._state.tail, values, last)
+        return Piece(self._spectra, stretch, values, State(intake, history, tail, last))

@@ -1,20 +1,33 @@
 """Kaldi's pitch features, computed by kaldi-native-fbank."""
 
 from collections import deque
-from dataclasses import dataclass, fields
+from dataclasses import asdict, fields
+from math import ceil
+from typing import Any
 
 import numpy as np
 
+from ..errors import Option
+from ..records import Value
 from .extra import library
 from .settings import require
-from .spectral import assign, frames_from
+from .spectral import SpectralOptions
 
 _PIECE_FRAMES = 18  # Kaldi's online decoder takes 0.18 s at a time
 _RESTART_PIECES, _REPLAYED_PIECES = 1000, 50
+_GREATEST = 1_000_000
+
+# The library's names, where they differ from Kaldi's.
+LIBRARY_NAMES = {
+    "sample_frequency": "samp_freq",
+    "frame_length": "frame_length_ms",
+    "frame_shift": "frame_shift_ms",
+    "preemphasis_coefficient": "preemph_coeff",
+    "resample_frequency": "resample_freq",
+}
 
 
-@dataclass(frozen=True)
-class PitchOptions:
+class PitchOptions(Value):
     """Those of compute-and-process-kaldi-pitch-feats."""
 
     sample_frequency: float = 16000.0
@@ -52,19 +65,33 @@ class PitchOptions:
     add_raw_log_pitch: bool = False
 
     def __post_init__(self) -> None:
+        """The library trusts its options, and would abort or read outside its buffers."""
         for one in fields(self):
+            value, least = getattr(self, one.name), int(one.name.endswith(("width", "window")))
             if type(one.default) is int:
-                least = int(one.name.endswith(("width", "window")))
-                require(self, one.name, least <= getattr(self, one.name) < 2**20, f"{least} to {2**20 - 1}")
+                most = 100 if least else 1 << 16
+                require(self, one.name, least <= value <= most, f"{least} to {most}")
+            elif type(one.default) is float:
+                least = -_GREATEST if one.name.endswith(("scale", "offset")) else 0
+                require(self, one.name, least <= value <= _GREATEST, f"{least} to {_GREATEST}")
         rate = self.resample_frequency
         require(self, "resample_frequency", 1000 <= rate <= self.sample_frequency, "1000 to the sample rate")
-        require(self, "lowpass_cutoff", 1 <= self.lowpass_cutoff <= rate / 2, f"1 to {rate / 2:g}")
-        require(self, "min_f0", 10 <= self.min_f0 < self.max_f0, "from 10 to below --max-f0")
+        for name in ("sample_frequency", "resample_frequency"):
+            require(self, name, getattr(self, name) % 1 == 0, "a whole number")
+        require(self, "lowpass_cutoff", 100 <= self.lowpass_cutoff <= rate / 2, f"100 to {rate / 2:g}")
+        require(self, "preemphasis_coefficient", self.preemphasis_coefficient <= 1, "0 to 1")
+        require(self, "min_f0", 10 <= self.min_f0 < self.max_f0, f"from 10 to below {Option('max_f0')}")
         require(self, "max_f0", self.max_f0 < rate / 4, f"below {rate / 4:g}")
+        most = int(2 * rate / self.max_f0)  # or the least lag would be negative
+        rule = f"{most} at most with {Option('max_f0', self.max_f0)}"
+        require(self, "upsample_filter_width", self.upsample_filter_width <= most, rule)
         require(self, "delta_pitch", 1e-4 <= self.delta_pitch <= 1, "0.0001 to 1")
-        for name in ("frame_length", "frame_shift"):
-            require(self, name, 1 <= getattr(self, name) <= 1000, "1 to 1000")
+        require(self, "frame_length", 2 <= self.frame_length <= 1000, "2 to 1000")
+        rule = f"1 to {Option('frame_length', self.frame_length)}"
+        require(self, "frame_shift", 1 <= self.frame_shift <= self.frame_length, rule)
         require(self, "add_pov_feature", self.dim, "true if no other column is added")
+        rule = f"above 0 with {Option('simulate_first_pass_online', True)}"
+        require(self, "frames_per_chunk", self.frames_per_chunk or not self.simulate_first_pass_online, rule)
 
     @property
     def dim(self) -> int:
@@ -83,50 +110,93 @@ class Pitch:
     remembers every frame, so every three minutes a new one takes over, after hearing the last nine seconds.
     """
 
-    def __init__(self, options: PitchOptions, live: bool) -> None:
-        self._knf = library("kaldi_native_fbank")
-        self._theirs = [self._knf.PitchExtractionOptions(), self._knf.ProcessPitchOptions()]
-        for one in fields(options):
-            assign(self._theirs, one.name, getattr(options, one.name))
+    def __init__(self, options: PitchOptions, features: SpectralOptions, live: bool) -> None:
+        for name in ("sample_frequency", "frame_shift"):
+            wanted = getattr(features, name)
+            require(
+                options, name, getattr(options, name) == wanted, f"{wanted:g} for pitch, as for the features"
+            )
         self._options, self._live = options, live
-        self._piece_size = round(_PIECE_FRAMES * options.sample_frequency * options.frame_shift / 1000)
-        self._tracker = self._knf.OnlinePitch(*self._theirs)
+        shift = options.sample_frequency * options.frame_shift / 1000
+        # The tracker reads outside the samples that it has kept if its first piece is shorter than its
+        # low-pass filter or, without snipping, if any piece is hardly longer than what a frame reads.
+        lag = 1 / options.min_f0 + options.upsample_filter_width / (2 * options.resample_frequency)
+        span = 0 if options.snip_edges else options.frame_length + 1000 * lag + 2 * options.frame_shift
+        least = ceil(
+            (span + 1000 * options.lowpass_filter_width / options.lowpass_cutoff) / options.frame_shift
+        )
+        frames = _PIECE_FRAMES if live else options.frames_per_chunk
+        self._piece_frames = frames and max(frames, least)
+        self._piece_size = ceil(self._piece_frames * shift)
+        self._least_first = ceil(least * shift)
+        self._least_rest = 0 if options.snip_edges else self._least_first
+        self._noise = np.random.default_rng(0)
+        self._tracker = self._new_tracker()
         self._held = [np.zeros(0, np.float32)]
         self._recent: deque[np.ndarray] = deque(maxlen=_REPLAYED_PIECES)
         self._num_pieces = self._done = 0  # of this tracker
+        self._waiting = [np.zeros((0, part.dim), np.float32) for part in (features, options)]
 
-    def push(self, samples: np.ndarray) -> np.ndarray:
-        self._held.append(samples.copy())
-        rows = [np.zeros((0, self._options.dim), np.float32)]
-        if self._live:
-            held = np.concatenate(self._held)
-            *pieces, rest = np.split(held, range(self._piece_size, len(held) + 1, self._piece_size))
-            self._held = [rest]
-            rows += map(self._track, pieces)
-        return np.concatenate(rows)
+    def joined(self, rows: np.ndarray, samples: np.ndarray, last: bool) -> np.ndarray:
+        """Take more spectral rows and samples, and give the rows whose pitch is known, with that pitch."""
+        self._held.append(samples.astype(np.float32))
+        pitch = [self._track(piece) for piece in self._whole_pieces()]
+        if last:
+            rest = np.concatenate(self._held)
+            self._accept(
+                rest if self._num_pieces else np.pad(rest, (0, max(0, self._least_first - len(rest))))
+            )
+            self._tracker.input_finished()
+            pitch.append(self._new_rows())
+        both = np.concatenate([self._waiting[0], rows]), np.concatenate([self._waiting[1], *pitch])
+        count = min(map(len, both))
+        self._waiting = [part[count:].copy() for part in both]
+        return np.hstack([part[:count] for part in both])
 
-    def finish(self) -> np.ndarray:
-        rest = np.concatenate(self._held)
-        if not self._live:
-            rows = self._knf.compute_and_process_kaldi_pitch(*self._theirs, rest.data) if len(rest) else rest
-            return rows.reshape(-1, self._options.dim)
-        self._accept(rest)
-        self._tracker.input_finished()
-        return frames_from(self._tracker, self._done)
+    def _whole_pieces(self) -> list[np.ndarray]:
+        if not self._piece_size:
+            return []
+        held = np.concatenate(self._held)
+        *pieces, rest = np.split(
+            held, range(self._piece_size, len(held) + 1 - self._least_rest, self._piece_size)
+        )
+        self._held = [rest.copy()]
+        return pieces
 
     def _track(self, piece: np.ndarray) -> np.ndarray:
-        unreplayed = self._num_pieces - _REPLAYED_PIECES
-        if self._num_pieces >= _RESTART_PIECES and self._done >= unreplayed * _PIECE_FRAMES:
-            self._tracker, self._num_pieces = self._knf.OnlinePitch(*self._theirs), 0
-            self._done -= unreplayed * _PIECE_FRAMES
+        unreplayed = (self._num_pieces - _REPLAYED_PIECES) * self._piece_frames
+        if self._live and self._num_pieces >= _RESTART_PIECES and self._done >= unreplayed:
+            self._tracker, self._num_pieces = self._new_tracker(), 0
+            self._done -= unreplayed
             for old in self._recent:
                 self._accept(old)
-        self._recent.append(piece)
+        self._recent.append(piece.copy())
         self._accept(piece)
-        rows = frames_from(self._tracker, self._done)
-        self._done += len(rows)
-        return rows
+        return (
+            self._new_rows()
+            if self._live or self._options.simulate_first_pass_online
+            else self._waiting[1][:0]
+        )
 
     def _accept(self, piece: np.ndarray) -> None:
         self._tracker.accept_waveform(self._options.sample_frequency, piece.data)
         self._num_pieces += 1
+
+    def _new_rows(self) -> np.ndarray:
+        options, times = self._options, range(self._done, self._tracker.num_frames_ready)
+        rows = np.array([self._tracker.get_frame(t) for t in times], np.float32).reshape(-1, options.dim)
+        self._done += len(rows)
+        if options.add_delta_pitch:  # the library's own noise differs from call to call
+            deviation = options.delta_pitch_noise_stddev * options.delta_pitch_scale
+            column = options.add_pov_feature + options.add_normalized_log_pitch
+            rows[:, column] += deviation * self._noise.standard_normal(len(rows))
+        return rows
+
+    def _new_tracker(self) -> Any:
+        knf = library("kaldi_native_fbank")
+        holders = knf.PitchExtractionOptions(), knf.ProcessPitchOptions()
+        for name, value in (asdict(self._options) | {"delta_pitch_noise_stddev": 0}).items():
+            for holder in holders:
+                if hasattr(holder, LIBRARY_NAMES.get(name, name)):
+                    setattr(holder, LIBRARY_NAMES.get(name, name), value)
+        return knf.OnlinePitch(*holders)

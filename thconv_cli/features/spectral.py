@@ -1,32 +1,22 @@
-"""MFCCs and mel filterbanks under Kaldi's options, computed by kaldi-native-fbank."""
+"""Kaldi's options for MFCCs and mel filterbanks, with the window and the filters that they define."""
 
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from .extra import library
+from ..errors import Option
+from ..records import Value
 from .settings import option, require
 
 RATES = range(100, 1_000_001)
 _WINDOWS = ("povey", "hamming", "hanning", "rectangular", "sine", "blackman")
 _MOST_WINDOW_SAMPLES = 1 << 20
 _MOST_BINS = 4096
-
-# The library's names, where they differ from Kaldi's.
-LIBRARY_NAMES = {
-    "sample_frequency": "samp_freq",
-    "frame_length": "frame_length_ms",
-    "frame_shift": "frame_shift_ms",
-    "preemphasis_coefficient": "preemph_coeff",
-    "num_mel_bins": "num_bins",
-    "resample_frequency": "resample_freq",
-}
+_MOST_WEIGHTS = 1 << 25  # of the filters, which are held as a full matrix
 
 
-@dataclass(frozen=True)
-class SpectralOptions:
-    """What MFCCs and filterbanks share. All is checked here, since the library would abort."""
+class SpectralOptions(Value):
+    """What MFCCs and filterbanks share."""
 
     kind: ClassVar[str]
 
@@ -54,9 +44,9 @@ class SpectralOptions:
         rate, nyquist = self.sample_frequency, self.sample_frequency / 2
         require(self, "sample_frequency", RATES[0] <= rate <= RATES[-1], f"{RATES[0]} to {RATES[-1]} Hz")
         for name, least in (("frame_length", 2), ("frame_shift", 1)):
-            fits = least <= rate * getattr(self, name) / 1000 <= _MOST_WINDOW_SAMPLES
+            fits = abs(getattr(self, name)) < 1e9 and least <= self._samples_in(name) <= _MOST_WINDOW_SAMPLES
             require(self, name, fits, f"the milliseconds of {least} to {_MOST_WINDOW_SAMPLES} samples")
-        size = 1 << (self.window_size - 1).bit_length() if self.round_to_power_of_two else self.window_size
+        size = self.fft_size
         require(
             self, "round_to_power_of_two", size % 2 == 0, f"true for frames of {size} samples, an odd number"
         )
@@ -64,26 +54,67 @@ class SpectralOptions:
         require(self, "preemphasis_coefficient", 0 <= self.preemphasis_coefficient <= 1, "0 to 1")
         require(self, "window_type", self.window_type in _WINDOWS, f"one of {', '.join(_WINDOWS)}")
         require(self, "low_freq", 0 <= self.low_freq < nyquist, f"from 0 to below {nyquist:g}")
-        high = self.high_freq + nyquist * (self.high_freq <= 0)
         require(
-            self, "high_freq", self.low_freq < high <= nyquist, f"above --low-freq, and {nyquist:g} at most"
+            self,
+            "high_freq",
+            self.low_freq < self._high <= nyquist,
+            f"above {Option('low_freq')}, and {nyquist:g} at most",
         )
-        require(self, "num_mel_bins", 3 <= self.num_mel_bins <= _MOST_BINS, f"3 to {_MOST_BINS}")
-        edges = np.linspace(np.log1p(self.low_freq / 700), np.log1p(high / 700), self.num_mel_bins + 2)
-        lines = np.log1p(np.arange(size // 2) * rate / size / 700)
+        most = min(_MOST_BINS, _MOST_WEIGHTS // (size // 2))
+        require(self, "num_mel_bins", 3 <= self.num_mel_bins <= most, f"3 to {most}")
+        require(self, "energy_floor", self.energy_floor < 1e38, "below 1e38")
+        edges, lines = self._mels()
         covered = lines.searchsorted(edges[:-2], "right") < lines.searchsorted(edges[2:])
         require(self, "num_mel_bins", covered.all(), f"smaller: an FFT of {size} leaves some bins empty")
 
     @property
     def window_size(self) -> int:
-        return int(self.sample_frequency * self.frame_length / 1000)
+        return self._samples_in("frame_length")
+
+    @property
+    def window_shift(self) -> int:
+        return self._samples_in("frame_shift")
+
+    @property
+    def fft_size(self) -> int:
+        return 1 << (self.window_size - 1).bit_length() if self.round_to_power_of_two else self.window_size
 
     @property
     def dim(self) -> int:
         return self.num_mel_bins + self.use_energy
 
+    def window(self) -> np.ndarray:
+        angles = np.linspace(0, 2 * np.pi, self.window_size)
+        hanning = 0.5 - 0.5 * np.cos(angles)
+        return {
+            "povey": hanning**0.85,
+            "hamming": 0.08 + 0.92 * hanning,
+            "hanning": hanning,
+            "rectangular": np.ones_like(angles),
+            "sine": np.sin(angles / 2),
+            "blackman": hanning + (self.blackman_coeff - 0.5) * (1 - np.cos(2 * angles)),
+        }[self.window_type]
 
-@dataclass(frozen=True)
+    def mel_banks(self) -> np.ndarray:
+        """(bins, lines of the FFT below the Nyquist frequency): triangles on the mel scale."""
+        edges, lines = self._mels()
+        return np.maximum(0, 1 - abs(lines - edges[1:-1, None]) / (edges[1] - edges[0]))
+
+    @property
+    def _high(self) -> float:
+        return self.high_freq + self.sample_frequency / 2 * (self.high_freq <= 0)
+
+    def _mels(self) -> tuple[np.ndarray, np.ndarray]:
+        """The corners of the filters, and the lines of the FFT, on the mel scale but for its factor."""
+        edges = np.linspace(np.log1p(self.low_freq / 700), np.log1p(self._high / 700), self.num_mel_bins + 2)
+        return edges, np.log1p(np.arange(self.fft_size // 2) * self.sample_frequency / self.fft_size / 700)
+
+    def _samples_in(self, name: str) -> int:
+        """Rounded as in Kaldi, whose options are floats: 1.4 ms at 10 kHz are 13 samples."""
+        rate, milliseconds = np.array([self.sample_frequency, getattr(self, name)], np.float32).tolist()
+        return int(rate * 0.001 * milliseconds)
+
+
 class FbankOptions(SpectralOptions):
     kind = "fbank"
 
@@ -91,7 +122,6 @@ class FbankOptions(SpectralOptions):
     use_power: bool = option(True, "Filter the power spectrum, not the magnitudes.")
 
 
-@dataclass(frozen=True)
 class MfccOptions(SpectralOptions):
     kind = "mfcc"
 
@@ -105,58 +135,9 @@ class MfccOptions(SpectralOptions):
             self,
             "num_ceps",
             1 <= self.num_ceps <= self.num_mel_bins,
-            f"1 to --num-mel-bins={self.num_mel_bins}",
+            f"1 to {Option('num_mel_bins', self.num_mel_bins)}",
         )
 
     @property
     def dim(self) -> int:
         return self.num_ceps
-
-
-class Spectra:
-    """Frames from samples at the options' own rate.
-
-    The library's dither differs from run to run, so seeded noise is added to the samples instead.
-    """
-
-    def __init__(self, options: SpectralOptions) -> None:
-        knf, kind = library("kaldi_native_fbank"), options.kind.title()
-        theirs = getattr(knf, f"{kind}Options")()
-        for one in fields(options):
-            assign([theirs, theirs.frame_opts, theirs.mel_opts], one.name, getattr(options, one.name))
-        theirs.frame_opts.dither = 0
-        self._options, self._computer = options, getattr(knf, f"Online{kind}")(theirs)
-        self._noise = np.random.default_rng(0)
-        self._done = 0
-
-    def push(self, samples: np.ndarray) -> np.ndarray:
-        if self._options.dither:
-            samples = samples + np.float32(self._options.dither) * self._noise.standard_normal(
-                len(samples), np.float32
-            )
-        # It reads a memoryview twice as fast as an array.
-        self._computer.accept_waveform(self._options.sample_frequency, samples.data)
-        return self._ready()
-
-    def finish(self) -> np.ndarray:
-        self._computer.input_finished()
-        return self._ready()
-
-    def _ready(self) -> np.ndarray:
-        frames = frames_from(self._computer, self._done)
-        self._computer.pop(len(frames))
-        self._done += len(frames)
-        return frames
-
-
-def assign(holders: list[Any], name: str, value: object) -> None:
-    """Set one of Kaldi's options in each of the library's objects that has it."""
-    name = LIBRARY_NAMES.get(name, name)
-    for holder in holders:
-        if hasattr(holder, name):
-            setattr(holder, name, value)
-
-
-def frames_from(computer: Any, first: int) -> np.ndarray:
-    rows = [computer.get_frame(t) for t in range(first, computer.num_frames_ready)]
-    return np.array(rows, np.float32).reshape(len(rows), computer.dim)

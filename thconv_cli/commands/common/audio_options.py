@@ -10,7 +10,6 @@ import click
 import numpy as np
 
 from ...errors import ThconvError
-from ...features.extra import library
 from ...features.frames import Frames
 from ...features.recordings import read_clips
 from ...features.settings import spelt
@@ -95,7 +94,6 @@ def write_features(
             f"--output-format={output_format} is not supported; Kaldi's copy-feats-to-htk converts"
         )
     options = kind(**values)
-    library("kaldi_native_fbank")
 
     def handle(key: str, clip: Any) -> None:
         samples, rate = clip.samples(options, channel)
@@ -115,8 +113,8 @@ def write_features(
 
     with Utterances(strict) as loop, ExitStack() as closer:
         clips = closer.enter_context(read_clips(audio, segments))
-        write_duration = closer.enter_context(_number_writer(write_utt2dur)) if write_utt2dur else None
         output = closer.enter_context(write_table(wspecifier))
+        write_duration = closer.enter_context(_number_writer(write_utt2dur)) if write_utt2dur else None
         loop.run(clips, handle, skip_empty=False)
 
 
