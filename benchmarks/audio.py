@@ -1,10 +1,10 @@
 """The commands on audio beside Kaldi's programs, as whole processes on one thread, in CPU seconds.
 
-    python benchmarks/audio.py [--minutes=10] [--repeats=3] [--hour] MODEL
+    python benchmarks/audio.py [--minutes=20] [--repeats=3] [--hour] [MODEL]
 
-MODEL takes 40 MFCCs and i-vectors. The audio is synthetic, in utterances of 2 to 12 s, and Kaldi's programs,
-which must be on PATH, fit an extractor of 512 Gaussians to it. Networks run once, and all else `repeats`
-times, of which the best counts.
+The audio is synthetic, in utterances of 2 to 12 s, and Kaldi's programs must be on PATH. Without MODEL only
+features are timed. MODEL takes 40 MFCCs and i-vectors, for which Kaldi fits an extractor of 512 Gaussians.
+Networks run once, and all else `repeats` times, of which the best counts.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,11 +22,20 @@ from harness import hardware, print_table, with_threads
 from processes import kaldi_folder, utterance_lengths
 
 import thconv_cli as thconv
+from thconv_cli.features.frames import Frames, compute_pieces
+from thconv_cli.features.spectral import MfccOptions
 from thconv_cli.formats.tokens import save_array
 
 RATE, SHIFT, GAUSSIANS = 16000, 160, 512
 THCONV = f"{sys.executable} -m thconv_cli"
 MFCC = "--config=conf/mfcc.conf"
+FEATURES = {
+    "`compute-mfcc-feats`": f"compute-mfcc-feats {MFCC}",
+    "`compute-fbank-feats`": "compute-fbank-feats --num-mel-bins=80",
+    "`compute-mfcc-feats --dither=0`": f"compute-mfcc-feats {MFCC} --dither=0",
+    "`compute-fbank-feats --dither=0`": "compute-fbank-feats --num-mel-bins=80 --dither=0",
+    "`compute-mfcc-feats`, to 8 kHz": "compute-mfcc-feats --sample-frequency=8000 --allow-downsample",
+}
 IVECTORS = "--config=conf/ivector_extractor.conf ark:spk2utt"
 NNET = "--use-gpu=no --frame-subsampling-factor=3 --online-ivectors=ark:iv.ark --online-ivector-period=10"
 CONFIGS = {
@@ -71,8 +81,8 @@ def babble(random: np.random.Generator, num_frames: int) -> np.ndarray:
     return np.fft.irfft(noise * np.exp(0.3 * shapes)).ravel().clip(-60, 60) / 64
 
 
-def make_folder(model: str, minutes: float) -> None:
-    """In the working directory: the audio, and a folder in the online layout."""
+def make_audio(minutes: float) -> None:
+    """In the working directory, with the configs."""
     random, lengths = np.random.default_rng(0), utterance_lengths(minutes)
     keys = [f"utt{number:05}" for number in range(len(lengths))]
     for key, num_frames in zip(keys, lengths, strict=True):
@@ -82,6 +92,11 @@ def make_folder(model: str, minutes: float) -> None:
     Path("conf").mkdir()
     for name, options in CONFIGS.items():
         Path("conf", name).write_text("\n".join(options.split()) + "\n")
+
+
+def make_folder(model: str) -> None:
+    """The working directory becomes a folder in the online layout."""
+    random = np.random.default_rng(0)
     Path("final.mdl").symlink_to(model)
     Path("frame_subsampling_factor").write_text("3\n")
     save_array(np.linalg.qr(random.standard_normal((280, 40)))[0].T / 10, "final.mat")
@@ -97,24 +112,52 @@ def make_folder(model: str, minutes: float) -> None:
           'gmm-global-to-fgmm final.dubm - |' final.ie""")
 
 
-def compare(repeats: int) -> None:
-    def best(*commands: str) -> list[Cost]:
-        return [min(costs) for costs in zip(*([*map(run, commands)] for _ in range(repeats)), strict=True)]
+def best(repeats: int, *commands: str) -> list[Cost]:
+    return [min(costs) for costs in zip(*([*map(run, commands)] for _ in range(repeats)), strict=True)]
 
-    out, rows = "ark:/dev/null", {}
-    for kind, options in (("mfcc", MFCC), ("fbank", "--num-mel-bins=80")):
-        command = f"compute-{kind}-feats {options} scp:wav.scp {out}"
-        rows[f"`compute-{kind}-feats`"] = best(command, f"{THCONV} {command}")
-    rows["`extract-ivectors`"] = best(
+
+def feature_costs(repeats: int) -> dict[str, list[Cost]]:
+    commands = {name: f"{command} scp:wav.scp ark:/dev/null" for name, command in FEATURES.items()}
+    return {name: best(repeats, command, f"{THCONV} {command}") for name, command in commands.items()}
+
+
+def folder_costs(repeats: int, mfcc: Cost) -> dict[str, list[Cost]]:
+    ivectors = best(
+        repeats,
         f"ivector-extract-online2 {IVECTORS} ark:feats.ark ark:iv.ark",
         f"{THCONV} extract-ivectors {IVECTORS} ark:feats.ark ark:ours.ark",
     )
-    three = [rows["`compute-mfcc-feats`"][0], rows["`extract-ivectors`"][0]]
-    three.append(run(f"nnet3-compute {NNET} final.mdl ark:feats.ark {out}"))
+    rows = {"`extract-ivectors`": ivectors}
+    three = [mfcc, ivectors[0], run(f"nnet3-compute {NNET} final.mdl ark:feats.ark ark:/dev/null")]
     kaldi = Cost(sum(cost.seconds for cost in three), max(cost.megabytes for cost in three))
-    for options in ("", " --precision=fixed16", " --looped"):
-        ours = run(f"{THCONV} compute-audio{options} . scp:wav.scp {out}")
+    for options in ("", " --precision=fixed16", " --looped=false"):
+        ours = run(f"{THCONV} compute-audio{options} . scp:wav.scp ark:/dev/null")
         rows[f"`compute-audio{options}`, against Kaldi's three programs"] = [kaldi, ours]
+    return rows
+
+
+def microseconds_a_frame(rate: int, lines: int) -> float:
+    """For MFCCs within a process, of live callers who each send 240 ms of PCM at a time."""
+    options = MfccOptions(use_energy=False, num_mel_bins=40, num_ceps=40, allow_downsample=True)
+    streams = [Frames(options, rate) for _ in range(lines)]
+    pcm = (babble(np.random.default_rng(0), 24 * rate // RATE) * 32767).astype("<i2").tobytes()
+    start, num_frames = time.process_time(), 0
+    for _ in range(4800 // lines):
+        pieces = [stream.prepare(pcm) for stream in streams]
+        for stream, piece, rows in zip(streams, pieces, compute_pieces(pieces), strict=True):
+            num_frames += len(stream.commit(piece, rows))
+    return (time.process_time() - start) / num_frames * 1e6
+
+
+def print_live(repeats: int) -> None:
+    def cell(rate: int, lines: int) -> str:
+        return f"{min(microseconds_a_frame(rate, lines) for _ in range(repeats)):.2f}"
+
+    rows = [(f"{rate} Hz", cell(rate, 1), cell(rate, 24)) for rate in (RATE, 3 * RATE)]
+    print_table(("Live MFCCs from", "µs a frame, 1 caller", "24 callers"), rows)
+
+
+def print_costs(rows: dict[str, list[Cost]]) -> None:
     print_table(
         ("Command", "Kaldi CPU s", "thconv CPU s", "Times as fast", "Kaldi MB", "thconv MB"),
         [
@@ -134,16 +177,16 @@ def compare(repeats: int) -> None:
 def other_figures(hour: bool) -> None:
     lines = Path("wav.scp").read_text().splitlines(keepends=True)
     Path("tenth.scp").write_text("".join(lines[: 1 + len(lines) // 10]))
-    tenth = run(f"{THCONV} compute-audio --looped . scp:tenth.scp ark:/dev/null")
+    tenth = run(f"{THCONV} compute-audio . scp:tenth.scp ark:/dev/null")
     pairs = zip(thconv.read_table("ark:ours.ark"), thconv.read_table("ark:iv.ark"), strict=True)
     difference = max(abs(ours - theirs).max() / abs(theirs).max() for (_, ours), (_, theirs) in pairs)
     rows = [
         ("Greatest relative difference from Kaldi's i-vectors", f"{difference:.1e}"),
-        ("`compute-audio --looped` on a tenth of the table", f"{tenth.megabytes:.0f} MB"),
+        ("`compute-audio` on a tenth of the table", f"{tenth.megabytes:.0f} MB"),
     ]
     if hour:
         soundfile.write("hour.wav", np.tile(babble(np.random.default_rng(1), 6000), 60), RATE)
-        cost = run(f"{THCONV} compute-audio --looped . hour.wav ark:/dev/null")
+        cost = run(f"{THCONV} compute-audio . hour.wav ark:/dev/null")
         output = 120_000 * thconv.read_network("final.mdl").output_dim * 4e-6
         figure = f"{cost.seconds:.0f} s; {cost.megabytes:.0f} MB, of which the output is {output:.0f}"
         rows.append(("Likewise on one recording of an hour", figure))
@@ -154,17 +197,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("model", metavar="MODEL", type=os.path.abspath)
-    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("model", metavar="MODEL", nargs="?", type=os.path.abspath)
+    parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--hour", action="store_true", help="also run one recording of an hour")
+    parser.add_argument("--hour", action="store_true", help="with MODEL, also run one recording of an hour")
     args = parser.parse_args()
-    print(f"{Path(args.model).stem}: {args.minutes:g} minutes of audio. {hardware()}\n")
+    print(f"{Path(args.model or 'Features').stem}: {args.minutes:g} minutes of audio. {hardware()}\n")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        make_folder(args.model, args.minutes)
-        compare(args.repeats)
-        other_figures(args.hour)
+        make_audio(args.minutes)
+        costs = feature_costs(args.repeats)
+        if args.model:
+            make_folder(args.model)
+            costs |= folder_costs(args.repeats, costs["`compute-mfcc-feats`"][0])
+        print_costs(costs)
+        print_live(args.repeats)
+        if args.model:
+            other_figures(args.hour)
 
 
 if __name__ == "__main__":

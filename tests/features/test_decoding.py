@@ -141,5 +141,5 @@ def test_parts_of_different_rates(encoded, form):
 )
 def test_other_formats_are_named_with_a_command(workdir, head, name):
     (workdir / "my memo").touch()
-    with pytest.raises(Skip, match=f"{name}.*ffmpeg .*-i 'my memo' -f wav - \\|"):
+    with pytest.raises(Skip, match=f"{name}.*`ffmpeg -i '/.*/my memo' '/.*/my memo.pcm.wav'`"):
         decode(AudioFile("my memo", head + bytes(range(256))), 0)

@@ -17,6 +17,7 @@ from .common.options import command
 def main(**options: Any) -> None:
     """Compute MFCCs, as Kaldi's compute-mfcc-feats does.
 
-    AUDIO is an rspecifier of recordings, or one audio file, keyed by its stem. It needs thconv[audio].
+    AUDIO is an rspecifier of recordings, or one audio file, keyed by its stem.
+    Formats other than 16-bit WAV need thconv[audio].
     """
     write_features(MfccOptions, **options)

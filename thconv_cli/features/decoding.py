@@ -155,7 +155,7 @@ class _Decoder:
 
     def _why_unreadable(self, head: bytes, kind: str, reason: str) -> str:
         if kind == "SPHERE" and b"shorten" in head:
-            return f"{self._name} is compressed SPHERE; {self._advice('sph2pipe -f wav {}')}"
+            return f"{self._name} is compressed SPHERE; {self._advice('sph2pipe -f wav')}"
         if kind in _DECODED:
             problem = f"{kind} that is damaged, cut short or in an unknown encoding ({reason})"
             return f"{self._name} is {problem}; {self._advice()}"
@@ -168,9 +168,9 @@ class _Decoder:
             advice = "; if it is an scp file, read it as scp:FILE"
         return f"{self._name} is not audio, such as WAV or FLAC: it starts with {quote(head)}{advice}"
 
-    def _advice(self, command: str = "ffmpeg -nostdin -v error -i {} -f wav -") -> str:
-        file = shlex.quote(self._name) if os.path.isfile(self._name) else "FILE"
-        return f'to convert it, give "{command.format(file)} |" in place of its name'
+    def _advice(self, program: str = "ffmpeg -i") -> str:
+        path = os.path.abspath(self._name) if os.path.isfile(self._name) else "FILE"
+        return f"convert it with `{program} {shlex.join([path, os.path.splitext(path)[0] + '.pcm.wav'])}`"
 
 
 class _Mp3Bytes(BytesIO):

@@ -25,13 +25,17 @@ from .nnet3_options import ignored
 from .options import BOOL, INPUT, NUMBER, OUTPUT, Decorator, combined, flag, strict_option
 
 clip_options = combined(
-    click.option("--segments", type=INPUT, help="Lines of UTTERANCE RECORDING START END, to cut out."),
+    click.option(
+        "--segments",
+        type=INPUT,
+        help="Cut out the utterances that this file lists, as UTTERANCE RECORDING START END.",
+    ),
     click.option(
         "--channel",
         type=click.IntRange(-1),
         default=-1,
         metavar="N",
-        help="From 0; -1 warns unless audio is mono.",
+        help="The channel to use, counting from 0. -1 takes the first, and warns if there are more.",
     ),
 )
 
@@ -56,7 +60,9 @@ def feature_options(kind: type[SpectralOptions]) -> Decorator:
     return combined(
         options_of(kind),
         clip_options,
-        click.option("--min-duration", type=NUMBER, default=0.0, help="Skip what is shorter, in seconds."),
+        click.option(
+            "--min-duration", type=NUMBER, default=0.0, help="Skip utterances of fewer seconds than this."
+        ),
         flag("--subtract-mean", help="Subtract each utterance's mean."),
         click.option("--write-utt2dur", type=OUTPUT, metavar="WSPECIFIER", help="Also write the durations."),
         strict_option,
