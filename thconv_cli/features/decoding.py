@@ -29,7 +29,7 @@ _PCM_IN_WAV, _MPEG_IN_WAV = 1, (0x50, 0x55)
 _DECODED = ("WAV", "RF64", "Wave64", "AIFF", "AU", "CAF", "SPHERE", "FLAC", "Ogg", "MP3")
 
 _AAC = re.compile(rb"\xff[\xf0\xf1\xf8\xf9]")
-_MP3_FRAME = re.compile(rb"\xff[\xe2-\xe7\xf2-\xf7\xfa-\xff]")
+_MP3_FRAME = re.compile(rb"\xff[\xe2-\xe5\xf2-\xf5\xfa-\xfd]")  # of layer 2 or 3
 _SCP_LINE = re.compile(rb"\S+[ \t]+[^\0\n]*(\.\w+|\||:\d+)\s*(\n|$)")
 # What may follow the sound: ID3v1, padding, and APE or Lyrics3 tags, which run to the next file or the end.
 _TRAILER = re.compile(rb"(?s)TAG.{125}|\0+\Z|(APETAGEX|LYRICSBEGIN).*?(?=ID3[\x02-\x04]\0|\Z)")
@@ -85,7 +85,7 @@ class _Decoder:
     def _wave(self, data: memoryview) -> tuple[Sound, int]:
         """A part, and how many bytes it takes up."""
         if not (wave := find_wave(data)):
-            raise Skip(f"{self._name} {_CUT_SHORT}: its WAV header leads to no samples")
+            return self._stream(bytes(data), "WAV")[0], len(data)  # libsndfile forgives more
         code, channels, rate, _, _, bits = struct.unpack("<HHIIHH", wave.format[:16].ljust(16, b"\0"))
         if code == _PCM_IN_WAV and bits == 16 and channels:
             self._require_channel(channels)
