@@ -35,17 +35,21 @@ def folder():
 
 
 @pytest.mark.parametrize("options", ["ark", "ark,t", "ark,f"])
-@pytest.mark.parametrize("room", [10, 5000, 40000, 290000, 400000])
+@pytest.mark.parametrize("room", [10, 5000, 290000, 400000, 600000])
 @pytest.mark.parametrize("is_inherited", [False, True])
 def test_a_full_disk_keeps_all_the_entries_that_fit(workdir, options, room, is_inherited):
-    rows = [20] * 100 + [300, 1, 300, 1000]
+    rows = [20] * 100 + [300, 1, 300, 2000, 1000]
     entries = [(f"u{i}", np.full((count, 40), 100 + i, np.float32)) for i, count in enumerate(rows)]
     save(f"{options},scp:all.ark,all.scp", entries)
     starts = [
         int(line.split(":")[1]) - line.index(" ") - 1 for line in Path("all.scp").read_text().splitlines()
     ]
     with open("t.ark", "ab") as file, pytest.raises(ThconvError, match="too large"), files_end_at(room):
-        save(f"{options}:{f'/dev/fd/{file.fileno()}' if is_inherited else 't.ark'}", entries)
+        save(
+            f"{options}:{f'/dev/fd/{file.fileno()}' if is_inherited else 't.ark'}",
+            entries,
+            borrow=is_inherited,
+        )
     assert_same(load("ark:t.ark"), entries[: sum(start <= room for start in starts[1:])])
 
 
@@ -120,3 +124,22 @@ def test_replacing_is_undone_or_leaves_nothing_behind(workdir, link):
         with all_or_nothing():
             write_object(np.ones(1), "old", binary=False)
     assert folder() == {Path("old"): b" [ 1 ]\n"}
+
+
+@pytest.mark.parametrize("rows", [1, 20, 300])
+def test_an_array_may_be_used_again_after_it_is_written(workdir, rows):
+    buffer = np.empty((rows, 40), np.float32)
+    with write_table("ark:t.ark") as table:
+        for number in range(700):
+            buffer[:] = number
+            table.write(str(number), buffer)
+    assert [matrix.mean() for _, matrix in load("ark:t.ark")] == list(range(700))
+
+
+def test_a_split_that_fails_leaves_the_last_one_whole(workdir, rng, thconv):
+    save("ark,scp:t.ark,t.scp", random_entries(rng))
+    thconv("split-scp", "--nj=1", "t.scp", "split")
+    Path("split/3").write_text("in the way")
+    before = folder()
+    thconv("split-scp", "--nj=3", "t.scp", "split", status=1)
+    assert folder() == before

@@ -102,6 +102,28 @@ def test_the_usual_entries_take_the_short_cuts(workdir, compress):
     with mock.patch.object(native, "binary", mock.Mock(wraps=native.binary)) as spy:
         assert len(load("ark:t.ark")) == len(entries)
         assert 2 < spy.read_entries.call_count < 10 and spy.decompress.call_count == compress
+        assert len(load("scp:t.scp")) == len(entries) and spy.read_value.call_count == 1
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["t", "tt"]), st.integers(0, 5), st.sampled_from(["", "", "[0:0]", "0", "x"])
+        )
+    )
+)
+def test_an_scp_may_go_to_and_fro(workdir, picks):
+    targets = {}
+    for name in ("t", "tt"):
+        entries = [
+            (f"k{i}", np.full((rows, 40), i + len(name))) for i, rows in enumerate([1, 2, 60, 1, 300, 2])
+        ]
+        save(f"ark,scp:{name},{name}.scp", entries)
+        targets[name] = Path(f"{name}.scp").read_text().split()[1::2]
+    Path("mixed.scp").write_text("".join(f"u{i} {targets[name][i]}{end}\n" for name, i, end in picks))
+    found = outcome("scp:mixed.scp"), outcome("scp,p:mixed.scp")
+    with without_c():
+        assert (outcome("scp:mixed.scp"), outcome("scp,p:mixed.scp")) == found
 
 
 def test_the_decoder_checks_its_sizes():

@@ -51,7 +51,7 @@ def main(
     if split or join or write_num_frames:
         kind = "matrix"
     with Utterances(strict) as loop, read_table(rspecifier, kind) as table, ExitStack() as closer:
-        output = closer.enter_context(write_table(wspecifier, compress=compress))
+        output = closer.enter_context(write_table(wspecifier, compress=compress, borrow=True))
         lengths = None
         if write_num_frames:
             lengths = closer.enter_context(write_table(write_num_frames, kind="integers"))

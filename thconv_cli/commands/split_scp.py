@@ -73,7 +73,7 @@ def main(
         cuts = even_cuts([utterance.num_frames for utterance in utterances], nj)
         for job, (begin, end) in enumerate(pairwise(cuts), 1):
             _write_part(folder / str(job), utterances[begin:end])
-        (folder / "num_jobs").write_text(f"{nj}\n")
+        _write_lines(folder / "num_jobs", [str(nj)])
 
 
 def even_cuts(lengths: Sequence[int], num_parts: int) -> list[int]:
@@ -136,8 +136,12 @@ def _digest(key: str, arrays: list[np.ndarray]) -> bytes:
 def _write_part(folder: Path, part: list[_Utterance]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for column, name in enumerate(["feats.scp", "paired.scp"][: len(part[0].targets)]):
-        with open_output(folder / name) as output:
-            output.write(*(os.fsencode(f"{entry.key} {entry.targets[column]}\n") for entry in part))
+        _write_lines(folder / name, [f"{entry.key} {entry.targets[column]}" for entry in part])
     digest = hashlib.sha256(b"".join(entry.digest for entry in part))
-    (folder / "digest").write_text(digest.hexdigest() + "\n")
+    _write_lines(folder / "digest", [digest.hexdigest()])
     log.info(f"{folder}: {len(part)} utterances, {sum(entry.num_frames for entry in part)} frames")
+
+
+def _write_lines(path: Path, lines: list[str]) -> None:
+    with open_output(path) as output:
+        output.write(os.fsencode("".join(f"{line}\n" for line in lines)))

@@ -14,6 +14,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
@@ -102,21 +103,18 @@ static void decode(const uint8_t *header, const uint8_t *data, float *restrict v
 struct cursor {
     int descriptor;
     long long offset;
-    bool matrices, vectors; /* what is wanted */
-    size_t read_size;       /* of the next read: little before a large entry, as it would be copied twice */
+    int matrices, vectors; /* what is wanted */
+    size_t read_size;      /* of the next read: little before a large entry, as it would be copied twice */
+    bool is_alone;         /* nothing after this value will be read */
     const uint8_t *next;
     size_t held;
     uint8_t window[WINDOW_BYTES];
 };
 
-static bool open_cursor(struct cursor *at, PyObject *args)
+static void open_cursor(struct cursor *at, bool is_alone)
 {
-    int matrices, vectors;
-    if (!PyArg_ParseTuple(args, "iLpp", &at->descriptor, &at->offset, &matrices, &vectors))
-        return false;
-    at->matrices = matrices, at->vectors = vectors;
-    at->read_size = HEADER_BYTES, at->next = at->window, at->held = 0;
-    return true;
+    at->is_alone = is_alone;
+    at->read_size = 2 * HEADER_BYTES, at->next = at->window, at->held = 0;
 }
 
 static void advance(struct cursor *at, size_t count)
@@ -136,15 +134,20 @@ static void look_ahead(struct cursor *at)
     at->next = at->window, at->held = count > 0 ? count : 0;
 }
 
-/* It needs no GIL. */
+/* Fill the target, and the window too if that needs a read. It needs no GIL. */
 static bool take(struct cursor *at, void *target, size_t size)
 {
     size_t held = size < at->held ? size : at->held, rest = size - held;
     memcpy(target, at->next, held);
-    if (rest && pread(at->descriptor, (char *)target + held, rest, at->offset + held) != (ssize_t)rest)
+    advance(at, held);
+    at->read_size = size < WINDOW_BYTES / 4 ? WINDOW_BYTES : 2 * HEADER_BYTES;
+    if (!rest)
+        return true;
+    struct iovec parts[] = {{(char *)target + held, rest}, {at->window, at->is_alone ? 0 : at->read_size}};
+    ssize_t count = preadv(at->descriptor, parts, 2, at->offset);
+    if (count < (ssize_t)rest)
         return false;
-    advance(at, size);
-    at->read_size = size < WINDOW_BYTES / 4 ? WINDOW_BYTES : HEADER_BYTES;
+    at->offset += rest, at->next = at->window, at->held = count - rest;
     return true;
 }
 
@@ -212,33 +215,85 @@ static PyObject *take_entry(struct cursor *at, size_t *total)
     return entry;
 }
 
+/* The (key, array) for an scp's line (key, "PATH:OFFSET", ...) if it has this "PATH:", or NULL as above. */
+static PyObject *take_listed(struct cursor *at, PyObject *line, const char *path, size_t *total)
+{
+    PyObject *target = PyTuple_GetItem(line, 1);
+    const char *text = target ? PyUnicode_AsUTF8AndSize(target, NULL) : NULL;
+    if (!text || strncmp(text, path, strlen(path)))
+        return NULL;
+    text += strlen(path);
+    size_t digits = strspn(text, "0123456789");
+    if (digits < 1 || digits > 18 || text[digits])
+        return NULL;
+    long long offset = atoll(text);
+    if (offset >= at->offset && offset - at->offset <= HEADER_BYTES)
+        advance(at, offset - at->offset);
+    else /* the scp does not follow the archive, so reading on would be wasted */
+        open_cursor(at, true), at->offset = offset;
+    look_ahead(at);
+    PyObject *array = take_value(at, total);
+    at->is_alone = false;
+    PyObject *entry = array ? PyTuple_Pack(2, PyTuple_GetItem(line, 0), array) : NULL;
+    Py_XDECREF(array);
+    return entry;
+}
+
+/* Add an entry, if there is one, and give up the reference to it. Returns whether the batch may go on. */
+static bool add(PyObject *batch, PyObject *entry, const size_t *total)
+{
+    bool is_added = entry && !PyList_Append(batch, entry);
+    Py_XDECREF(entry);
+    return is_added && *total < BATCH_BYTES && PyList_Size(batch) < BATCH_ENTRIES;
+}
+
 static PyObject *read_entries(PyObject *Py_UNUSED(module), PyObject *args)
 {
     struct cursor at;
-    PyObject *entries = open_cursor(&at, args) ? PyList_New(0) : NULL, *entry;
-    if (!entries)
+    if (!PyArg_ParseTuple(args, "iLpp", &at.descriptor, &at.offset, &at.matrices, &at.vectors))
         return NULL;
+    open_cursor(&at, false);
+    PyObject *batch = PyList_New(0);
     long long end = at.offset;
     size_t total = 0;
-    while (total < BATCH_BYTES && PyList_Size(entries) < BATCH_ENTRIES && (entry = take_entry(&at, &total))) {
-        int has_failed = PyList_Append(entries, entry);
-        Py_DECREF(entry);
-        if (has_failed)
-            break;
-        end = at.offset;
+    for (bool goes_on = batch; goes_on;) {
+        PyObject *entry = take_entry(&at, &total);
+        end = entry ? at.offset : end;
+        goes_on = add(batch, entry, &total);
     }
-    PyObject *result = PyErr_Occurred() ? NULL : Py_BuildValue("OL", entries, end);
-    Py_DECREF(entries);
+    PyObject *result = PyErr_Occurred() ? NULL : Py_BuildValue("OL", batch, end);
+    Py_XDECREF(batch);
     return result;
+}
+
+static PyObject *read_listed(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    struct cursor at;
+    const char *path;
+    PyObject *lines;
+    Py_ssize_t first;
+    if (!PyArg_ParseTuple(args, "isO!npp", &at.descriptor, &path, &PyList_Type, &lines, &first, &at.matrices,
+                          &at.vectors))
+        return NULL;
+    open_cursor(&at, false), at.offset = 0;
+    PyObject *batch = PyList_New(0), *line;
+    size_t total = 0;
+    while (batch && first < PyList_Size(lines) && (line = PyList_GetItem(lines, first++)))
+        if (!add(batch, take_listed(&at, line, path, &total), &total))
+            break;
+    if (PyErr_Occurred())
+        Py_CLEAR(batch);
+    return batch;
 }
 
 static PyObject *read_value(PyObject *Py_UNUSED(module), PyObject *args)
 {
     struct cursor at;
-    size_t total = 0;
-    if (!open_cursor(&at, args))
+    if (!PyArg_ParseTuple(args, "iLpp", &at.descriptor, &at.offset, &at.matrices, &at.vectors))
         return NULL;
+    open_cursor(&at, true);
     look_ahead(&at);
+    size_t total = 0;
     PyObject *array = take_value(&at, &total);
     return array || PyErr_Occurred() ? array : Py_NewRef(Py_None);
 }
@@ -310,6 +365,8 @@ static PyObject *entry_header(PyObject *Py_UNUSED(module), PyObject *const *args
 static PyMethodDef functions[] = {
     {"read_entries", read_entries, METH_VARARGS,
      "A batch of the usual entries at an offset of a file, perhaps none, and the offset after them."},
+    {"read_listed", read_listed, METH_VARARGS,
+     "A batch of entries, perhaps none, for an scp's lines from some index on that point into one file."},
     {"read_value", read_value, METH_VARARGS, "The array at an offset of a file, or None if it is unusual."},
     {"decompress", decompress, METH_VARARGS, "The matrix for a CM header and the bytes that follow it."},
     {"entry_header", (PyCFunction)(void (*)(void))entry_header, METH_FASTCALL,

@@ -11,8 +11,10 @@ from ..errors import ThconvError
 
 Data: TypeAlias = Any  # a memoryview or a NumPy array, contiguous
 
-_HELD_BYTES = 1 << 18  # what is gathered for one system call; it should fit in a core's cache
+_HELD_BYTES = 1 << 19  # ext4 took 80 kB writes at 1.15 times the cost; more would leave the cache
 _LARGE_BYTES = 1 << 15  # from here on, a system call of its own costs less than a copy
+_MOST_PIECES = 1024  # that one system call takes
+_NOTHING = memoryview(b"")
 
 
 class Output:
@@ -20,55 +22,59 @@ class Output:
 
     def __init__(self, stream: IO[bytes], name: str) -> None:
         self.name = name
-        self.position = 0  # after the last write that was whole
+        self.position = 0  # after the last write
+        self.flushed = 0  # the position at the last flush
         self.fault: OSError | None = None  # it lasts, since what was held is lost
-        self.holds_writes = True  # if not, each is sent at once
         self._stream = stream
-        self._held: list[bytes] = []
-        self._flush_at = _HELD_BYTES
+        self._held: list[Data] = []  # two pieces for each write
+        self._room = self._flush_at = _HELD_BYTES
         try:
             self._writev = partial(os.writev, stream.fileno())
         except OSError:  # it is in memory
-            self._writev = partial(lambda pieces: sum(map(stream.write, pieces)))
+            self._writev = partial(lambda pieces: stream.write(b"".join(pieces)))
+
+    def flush_each_write(self) -> None:
+        self._room = self._flush_at = 0
 
     def write(self, *pieces: bytes | memoryview) -> None:
         if pieces:
             self.write_block(b"".join(pieces[:-1]), memoryview(pieces[-1]))
 
     def write_block(self, header: bytes, data: Data) -> None:
-        """One write of two pieces. If the data is large, it is sent without being copied."""
-        if (size := data.nbytes) >= _LARGE_BYTES or not self.holds_writes:
-            self._send(header, data)
-            return
-        self._held.append(b"".join((header, data)))
-        self.position += len(header) + size
+        """One write of two pieces. Small data is copied, and large data is sent at once."""
+        if data.nbytes < _LARGE_BYTES:
+            self.lend_block(b"".join((header, data)), _NOTHING)
+        else:
+            self.lend_block(header, data)
+            self.flush()
+
+    def lend_block(self, header: bytes, data: Data) -> None:
+        """The same with no copy, of data that will not change before the next flush."""
+        self.position += len(header) + data.nbytes
+        self._held += header, data
         if self.position >= self._flush_at:
             self.flush()
 
     def flush(self) -> None:
-        if self._held or self.fault:
-            self._send(b"", memoryview(b""))
-
-    def _send(self, header: bytes, data: Data) -> None:
-        """Send what is held, and then one more write."""
         if self.fault:
             raise write_fault(self.name, self.fault)
-        held, start = self._held, self.position
-        first = b"".join([*held, header]) if held else header
-        size, sent = len(first) + data.nbytes, 0
-        end = start + len(header) + data.nbytes
+        if not (held := self._held):
+            return
+        pieces = held if len(held) <= _MOST_PIECES else [b"".join(held)]
+        sent = 0
         try:
             self._held = []  # only now, so that a signal neither loses it nor has it sent twice
-            sent = self._writev((first, data))
-            while sent < size:
-                rest = memoryview(data).cast("B")[max(sent - len(first), 0) :] if data.nbytes else b""
-                sent += self._writev((first[sent:], rest))
+            sent = self._writev(pieces)
+            if sent < self.position - self.flushed:
+                everything = memoryview(b"".join(pieces))
+                while sent < len(everything):
+                    sent += self._writev([everything[sent:]])
         except OSError as error:
-            self.fault, self.holds_writes = error, False
-            whole = max(length for length in accumulate(map(len, held), initial=0) if length <= sent)
-            self._take_back(sent - whole)
+            self.fault, self._flush_at = error, 0
+            ends = list(accumulate((memoryview(piece).nbytes for piece in held), initial=0))[::2]
+            self._take_back(min(sent - end for end in ends if end <= sent))
             raise write_fault(self.name, error) from None
-        self.position, self._flush_at = end, end + _HELD_BYTES
+        self.flushed, self._flush_at = self.position, self.position + self._room
 
     def _take_back(self, count: int) -> None:
         """Cut our last bytes off a file, unless another process has added to it since."""

@@ -106,7 +106,8 @@ def _input_file(name: Name) -> Iterator[BufferedReader]:
     try:
         stream = open(name.target, "rb")  # noqa: SIM115
     except OSError as error:
-        raise ThconvError(f"cannot read {name.target}: {error.strerror}{about_folder(name.target)}") from None
+        advice = about_folder(name.target).removeprefix("; ")
+        raise ThconvError(f"cannot read {name.target}: {error.strerror}", advice=advice) from None
     with stream:
         if name.offset:
             try:
@@ -137,8 +138,8 @@ def _output_file(path: str, shown: str) -> Iterator[Output]:
             if isinstance(ending, ThconvError) or os.path.isfile(path):
                 output.flush()
         with suppress(OSError, ValueError):
-            if descriptor is None and stream.tell() > output.position:
-                stream.truncate(output.position)
+            if descriptor is None and not output.fault and stream.tell() < output.position:
+                stream.truncate(output.flushed)
         raise
     finally:
         with suppress(OSError):

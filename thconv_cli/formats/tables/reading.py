@@ -16,7 +16,7 @@ from ..streams import is_special
 from ..tokens import Reader, open_reader
 from .entries import Value, ValueKind, array_forms, read_entry
 from .hdf5 import open_hdf5_reader
-from .script import ScriptLoader, note_files, script_lines
+from .script import ScriptLoader, note_files, script_batches, script_lines
 from .specifiers import Specifier, parse_rspecifier
 
 log = logging.getLogger(__name__)
@@ -178,9 +178,8 @@ def until_fault(entries: Entries) -> Entries:
 
 def _script_entries(reader: Reader, kind: ValueKind, permissive: bool) -> Entries:
     with closing(ScriptLoader(reader.name, kind, permissive)) as loader:
-        for line in script_lines(reader):
-            if (value := loader.load(line)) is not None:
-                yield line.key, value
+        for lines in script_batches(reader):
+            yield from loader.load_batch(lines)
 
 
 def then_close(entries: Entries, closer: ExitStack) -> Entries:

@@ -11,8 +11,9 @@ import os
 import re
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import lru_cache, partial
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ from ..names import Filename, Name, parse_input
 from ..ranges import cut_range, split_range
 from ..source import quote
 from ..streams import open_input
-from ..text import numbered_lines
+from ..text import lines_of, numbered_blocks
 from ..tokens import Reader, open_reader
 from . import hdf5
 from .entries import Value, ValueKind, array_forms, encode_key, read_value
@@ -32,7 +33,7 @@ from .entries import Value, ValueKind, array_forms, encode_key, read_value
 log = logging.getLogger(__name__)
 
 _KEY_AND_TARGET = re.compile(r"(\S+)\s+(.+)", re.ASCII)
-_USUAL_LINE = re.compile(rf"([!-~]{{1,{MAX_TOKEN_BYTES}}})\s+(.+)", re.ASCII)
+_USUAL_LINES = re.compile(rb"(?:[!-~]{1,%d}+ [!-~]++(?:\n|\Z))++" % MAX_TOKEN_BYTES)
 _USUAL_TARGET = re.compile(r"([^:|]+)(?<!\.h5)(?<!\.hdf5):([0-9]{1,18})")  # a byte of an archive
 _OPEN_FILES = 32  # a shuffled scp goes to and fro between the archives of all the jobs that wrote it
 
@@ -44,14 +45,22 @@ class ScriptLine(NamedTuple):
 
 
 def script_lines(reader: Reader) -> Iterator[ScriptLine]:
+    return chain.from_iterable(script_batches(reader))
+
+
+def script_batches(reader: Reader) -> Iterator[list[ScriptLine]]:
+    """Runs of lines that are two ASCII words each. Any other line comes alone."""
     if reader.binary:
         raise reader.error("expected the lines of an scp file, found a binary object")
-    for number, text in numbered_lines(reader, comments=False):
-        key, target = (_USUAL_LINE.match(text) or _any_line(reader, text, number)).groups()
-        yield ScriptLine(key, target, number)
+    for first, block in numbered_blocks(reader):
+        if _USUAL_LINES.fullmatch(text := b"\n".join(block)):
+            words = text.decode().split()
+            yield list(map(ScriptLine._make, zip(words[::2], words[1::2], count(first), strict=False)))
+        else:
+            yield from ([_parse(reader, *line)] for line in lines_of(block, first, reader, comments=False))
 
 
-def _any_line(reader: Reader, text: str, number: int) -> re.Match[str]:
+def _parse(reader: Reader, number: int, text: str) -> ScriptLine:
     if not (words := _KEY_AND_TARGET.match(text)):
         problem = f"expected a key and a file name, found only {quote(os.fsencode(text))}"
         raise reader.explained(reader.error(problem, number), "text")
@@ -59,7 +68,7 @@ def _any_line(reader: Reader, text: str, number: int) -> re.Match[str]:
         encode_key(words[1])
     except ThconvError as error:
         raise reader.explained(error.at(reader.place(number))) from None
-    return words
+    return ScriptLine(words[1], words[2], number)
 
 
 def read_script(rxfilename: str) -> dict[str, ScriptLine]:
@@ -75,12 +84,12 @@ def read_script(rxfilename: str) -> dict[str, ScriptLine]:
 
 def note_files(lines: Iterator[ScriptLine]) -> None:
     """Refuse now, rather than when its turn comes, a listed file that this command is to write."""
-    names = set()
+    names: set[tuple[Any, str]] = set()
     for line in lines:
         usual = _USUAL_TARGET.fullmatch(line.target)
         names.add(("file", usual[1]) if usual else _locate(line)[0][:2])
     for kind, target in names:
-        note_use(Name(kind, target, target), writing=False)  # type: ignore[arg-type]
+        note_use(Name(kind, target, target), writing=False)
 
 
 class ScriptLoader:
@@ -114,6 +123,21 @@ class ScriptLoader:
             return None
         return value if spans is None else cut_range(value, spans, self._place(line))
 
+    def load_batch(self, lines: list[ScriptLine]) -> Iterator[tuple[str, Value]]:
+        """The entries for one of `script_batches`. The C follows the lines into an open archive."""
+        done = 0
+        while done < len(lines):
+            line = lines[done]
+            done += 1
+            if (value := self.load(line)) is None:
+                continue
+            yield line.key, value
+            if native.binary and done < len(lines) and (usual := _USUAL_TARGET.fullmatch(line.target)):
+                file, prefix = self._open(usual[1]), usual[1] + ":"
+                while batch := native.binary.read_listed(file.descriptor, prefix, lines, done, *self._forms):
+                    done += len(batch)
+                    yield from batch
+
     def close(self) -> None:
         self._open.cache_clear()
 
@@ -145,7 +169,7 @@ class ScriptLoader:
 
     def _read_at(self, path: str, offset: int) -> Value:
         file = self._open(path)
-        usual = native.binary and native.binary.read_value(file.handle.fileno(), offset, *self._forms)
+        usual = native.binary and native.binary.read_value(file.descriptor, offset, *self._forms)
         if usual is not None:
             return usual
         reader = Reader(file.handle, path, detect=False)
@@ -159,8 +183,10 @@ class _OpenFile:
     def __init__(self, folder: str, path: str, is_hdf5: bool = False) -> None:
         path = _from_folder(folder, path)
         closer = ExitStack()
+        opening: AbstractContextManager[Any]
         opening = hdf5.open_hdf5_reader(path) if is_hdf5 else open_input(Path(path))
-        self.handle: Any = closer.enter_context(opening)
+        self.handle = closer.enter_context(opening)
+        self.descriptor = -1 if is_hdf5 else self.handle.fileno()
         weakref.finalize(self, closer.close)
 
 

@@ -40,9 +40,12 @@ class TableWriter:
 class FloatArchiveWriter(TableWriter):
     """The usual table, a binary archive of float32 arrays, with little work for each entry."""
 
-    def __init__(self, store: Store, output: Output, header_of: Callable, script: "Script | None") -> None:
+    def __init__(
+        self, store: Store, output: Output, header_of: Callable, script: "Script | None", borrow: bool
+    ) -> None:
         super().__init__(store, "matrix or vector")
         self._output = output
+        self._put = output.lend_block if borrow else output.write_block
         self._header_of = header_of
         self._script = script
 
@@ -50,12 +53,12 @@ class FloatArchiveWriter(TableWriter):
         if not (header := self._header_of(key, value)):
             super().write(key, value)
             return
-        start = self._output.position
         try:
-            self._output.write_block(header, value)
+            self._put(header, value)
         except ThconvError as error:
             raise error.at(f"key {key}") from None
         if self._script:
+            start = self._output.position - value.nbytes - len(header)
             self._script.add(key, f"{self._output.name}:{start + len(key) + 1}")
 
 

@@ -38,11 +38,13 @@ def write_table(
     kind: WrittenKind = "matrix or vector",
     compress: bool = False,
     streaming: bool = False,
+    borrow: bool = False,
 ) -> Iterator[TableWriter]:
     """Open a table for writing. With `streaming` it must be a bare archive, and each entry shows at once.
 
     A new archive grows in place. One that holds data, and any scp or HDF5 file, is replaced on success.
     But an archive that is read meanwhile is overwritten, if it is certain that no input needs it.
+    With `borrow` the caller promises never to change an array that it has written, which saves a copy.
     """
     specifier = parse_wspecifier(wspecifier)
     _check(specifier, wspecifier, streaming)
@@ -67,10 +69,10 @@ def write_table(
             store = partial(_store_in_archive, output, binary, compress)
         if streaming or _flushes_each(specifier):
             for stream in filter(None, (output, addresses)):
-                stream.holds_writes = False
+                stream.flush_each_write()
         store = partial(script.after, store) if script else store
         if output and native.binary and binary and not compress and kind != "integers":
-            yield FloatArchiveWriter(store, output, native.binary.entry_header, script)
+            yield FloatArchiveWriter(store, output, native.binary.entry_header, script, borrow)
         else:
             yield TableWriter(store, kind)
         with all_or_nothing():
