@@ -171,7 +171,7 @@ def test_refreshed_statistics_normalise_the_data(kaldi, workdir, rng):
 def test_what_the_file_cannot_hold_is_refused(kaldi, workdir, rng, change, complaint):
     initialise(
         kaldi,
-        ["Linear input-dim=12 output-dim=4", "BatchNorm dim=4", "Dropout dim=4 dropout-proportion=0.5"],
+        ["Linear input-dim=12 output-dim=4", "BatchNorm dim=4", "BackpropTruncation dim=4 scale=0.5"],
         rng,
     )
     module, before = read_network("binary.raw").to_torch(), Path("binary.raw").read_bytes()

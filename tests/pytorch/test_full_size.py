@@ -8,14 +8,13 @@ from tests.network.helpers import assert_close
 from tests.strategies import normal
 from thconv_cli import Network
 from thconv_cli.backends import get_backend
-from thconv_cli.nnet3.nnet import Nnet, parse_node
 
 TOLERANCE = 1e-4  # TF32 would not meet it
 
 
 def random_tdnn_lstm(cell=1024, projection=256):
     """Two TDNN layers, each followed by Kaldi's fast-lstmp-layer. It takes an i-vector."""
-    builder, rng = Builder(), np.random.default_rng(0)
+    builder = Builder()
     builder.lines.append("input-node name=ivector dim=100")
 
     def columns(name, source, offset, dim):
@@ -24,18 +23,18 @@ def random_tdnn_lstm(cell=1024, projection=256):
 
     x, dim = "Append(input, ReplaceIndex(ivector, t, 0))", 140
     for name in "lstm1", "lstm2":
-        x = builder.relu_batchnorm(builder.tdnn(f"{name}.tdnn", x, dim, cell, (-3, 0, 3)), cell, cell)
+        x = builder.relu_batchnorm(builder.tdnn(f"{name}.tdnn", x, dim, cell, "-3,0,3"), cell)
         last_r, last_c = (f"IfDefined(Offset({name}.{part}, -3))" for part in "rc")
-        gates = builder.weighted(f"{name}.W", "Affine", f"Append({x}, {last_r})", 4 * cell, cell + projection)
-        peepholes = normal(rng, 3, cell) / 10
-        cm = builder.add(name, "LstmNonlinearity", f"Append({gates}, {last_c})", Params=peepholes)
+        gates = builder.tdnn(f"{name}.W", f"Append({x}, {last_r})", cell + projection, 4 * cell)
+        cm = builder.add(
+            name, "LstmNonlinearity", f"Append({gates}, {last_c})", f"cell-dim={cell} param-stddev=0.1"
+        )
         columns(f"{name}.c", cm, 0, cell)
         dim = 2 * projection
-        x = builder.weighted(f"{name}.rp", "Affine", columns(f"{name}.m", cm, cell, cell), dim, cell)
+        x = builder.tdnn(f"{name}.rp", columns(f"{name}.m", cm, cell, cell), cell, dim)
         columns(f"{name}.r", x, 0, projection)
-    x = builder.add("softmax", "LogSoftmax", builder.tdnn("output.affine", x, dim, 3000), Dim=3000)
-    lines = (*builder.lines, f"output-node name=output input={x}")
-    return Nnet("a random TDNN-LSTM", lines, dict(map(parse_node, lines)), builder.components)
+    x = builder.add("softmax", "LogSoftmax", builder.tdnn("output.affine", x, dim, 3000), "dim=3000")
+    return builder.network("a random TDNN-LSTM", x)
 
 
 @pytest.fixture(scope="module", params=[random_cnn_tdnn, random_tdnn_lstm])

@@ -83,3 +83,19 @@ def lyra_push(
     /,
 ) -> None:
     """Run the frames through the stack, on as many threads as `scratch` has room for."""
+
+# Training. pytorch/batch_norm.py has the twin, and kernels/batch_norm.c describes the arrays.
+
+def batch_norm(
+    threads: int,
+    rms: float,
+    epsilon: float,
+    rectify: bool,
+    source: ndarray,
+    result: ndarray,
+    y: ndarray | None,
+    statistics: ndarray,
+    sums: ndarray,
+    /,
+) -> None:
+    """From x to y or, given y, from dy to dx."""

@@ -57,7 +57,7 @@ def _with_rate(component: Component, rate: float) -> Component:
     return component.with_fields({"LearningRate": rate})
 
 
-def _matching(names: Iterable[str], pattern: str) -> list[str]:
+def matching(names: Iterable[str], pattern: str) -> list[str]:
     """`*` is the only wildcard."""
     escaped = pattern.replace("[", "[[]").replace("?", "[?]")
     return [name for name in names if fnmatchcase(name, escaped)]
@@ -68,7 +68,7 @@ def _changing(
 ) -> Nnet:
     """Change the components that the line names, where that applies to them."""
     pattern = line.get("name", str, "*")
-    names = [name for name in _matching(nnet.components, pattern) if applies(nnet.components[name])]
+    names = [name for name in matching(nnet.components, pattern) if applies(nnet.components[name])]
     if not names:
         _log.warning(f"{line.kind} changes nothing: it applies to no component called {pattern}")
     return replace(nnet, components=nnet.components | {name: change(nnet.components[name]) for name in names})
@@ -127,7 +127,7 @@ def _rename_node(nnet: Nnet, line: Line) -> Nnet:
 
 def _remove_output_nodes(nnet: Nnet, line: Line) -> Nnet:
     outputs = nnet.names_of("output-node")
-    removed = _matching(outputs, pattern := line.get("name", str))
+    removed = matching(outputs, pattern := line.get("name", str))
     if removed == outputs:
         raise ThconvError(f"{pattern} would remove every output", ("name",))
     if not removed:

@@ -101,6 +101,12 @@ class Nnet(Record):
         name, _, number = path.rpartition(".")
         return self.components.get(path) or self.components[name].members[int(number)]
 
+    def learning_rate_factor(self, path: str) -> float:
+        """How fast Kaldi trains that component, beside others. It is 0 if the stored rate is."""
+        component, holder = self.component_at(path), path.rpartition(".")[0]
+        own = component.get("LearningRateFactor", 1.0) if component.get("LearningRate", 1) else 0.0
+        return own if path in self.components else own * self.learning_rate_factor(holder)
+
     def all_components(self) -> Iterator[tuple[str, Component]]:
         """Each with its path for `component_at`. The members of a composite follow it."""
         for name, component in self.components.items():

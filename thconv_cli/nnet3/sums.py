@@ -50,7 +50,9 @@ def weighted_sum(terms: Iterable[tuple[float, Nnet]]) -> Nnet:
             totals = sums.setdefault(path, {})
             with located(f"{nnet.name}: component {path}"):
                 for token, total in _totals(component).items():
-                    totals[token] = _added(token, totals.get(token), weight * total if weight else total * 0)
+                    totals[token] = _added(
+                        token, totals.get(token), weight * total if weight else np.zeros_like(total)
+                    )
     assert first
     return first.with_components(lambda path, component: _with_totals(component, sums.pop(path)))
 

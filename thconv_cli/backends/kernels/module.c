@@ -3,6 +3,7 @@
 
 extern PyMethodDef thc_conv_functions[], thc_replay_functions[], thc_ivector_functions[],
     thc_spectra_functions[], thc_lyra_functions[];
+extern PyMethodDef thc_batch_norm_functions[];
 
 static PyObject *isas(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
 {
@@ -29,7 +30,8 @@ PyMODINIT_FUNC PyInit__kernels(void)
                    PyModule_AddFunctions(module, thc_replay_functions) < 0 ||
                    PyModule_AddFunctions(module, thc_ivector_functions) < 0 ||
                    PyModule_AddFunctions(module, thc_spectra_functions) < 0 ||
-                   PyModule_AddFunctions(module, thc_lyra_functions) < 0))
+                   PyModule_AddFunctions(module, thc_lyra_functions) < 0 ||
+                   PyModule_AddFunctions(module, thc_batch_norm_functions) < 0))
         Py_CLEAR(module);
     return module;
 }

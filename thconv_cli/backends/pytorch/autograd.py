@@ -8,6 +8,7 @@ import json
 from collections.abc import Callable
 from dataclasses import astuple
 from functools import lru_cache
+from inspect import signature
 from math import gcd
 from typing import Any
 
@@ -32,10 +33,14 @@ _FORWARD, _BY_FRAMES, _BY_WEIGHT = range(3)
 
 
 def name_layer(
-    model: ConvolutionModel, step: int, max_memory_mb: float = DEFAULT_MAX_MEMORY_MB, *, native: bool = True
+    model: ConvolutionModel,
+    step: int,
+    max_memory_mb: float = DEFAULT_MAX_MEMORY_MB,
+    *,
+    algorithm: str | None = "auto",
 ) -> str:
-    """For outputs `step` apart. The kernels pack weights at each call, so one on few rows is not `native`."""
-    return json.dumps([astuple(model), step, max_memory_mb, native], default=int)
+    """For outputs `step` apart. `algorithm` is that of the native kernels, or None to use only torch's."""
+    return json.dumps([astuple(model), step, max_memory_mb, algorithm], default=int)
 
 
 def convolve(layer: str, frames: Tensor, weight: Tensor, bias: Tensor | None, allow_tf32: bool) -> Tensor:
@@ -57,14 +62,22 @@ def refuse_tracing() -> None:
         )
 
 
+def suits_kernels(tensor: Tensor) -> bool:
+    return _HAS_KERNELS and tensor.is_cpu and tensor.dtype == torch.float32
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().resolve_neg().contiguous().numpy()
+
+
 class _Layer:
     def __init__(self, name: str) -> None:
-        fields, step, max_memory_mb, native = json.loads(name)
+        fields, step, max_memory_mb, self.algorithm = json.loads(name)
         self.model = ConvolutionModel(*fields)
         self.computation = compile_for_frames(
             self.model, step, -(-_TYPICAL_ROWS // step), 1, max_memory_mb
         ).computation
-        self.passes, self.native = choose_form(self.computation), native
+        self.passes = choose_form(self.computation)
         self.block = step // gcd(step, self.model.time_offsets_modulus)  # the frames that make one row
 
     def result_shape(self, which: int, first: Tensor, num_frames: int) -> tuple[int, ...]:
@@ -89,8 +102,8 @@ class _Layer:
     ) -> Tensor:
         """On matrices as a `Kernel` takes them."""
         tensors = (first, second) if bias is None else (first, second, bias)
-        if self.native and _HAS_KERNELS and all(t.is_cpu and t.dtype == torch.float32 for t in tensors):
-            a, b, *vector = (tensor.detach().resolve_neg().contiguous().numpy() for tensor in tensors)
+        if self.algorithm and all(map(suits_kernels, tensors)):
+            a, b, *vector = map(as_array, tensors)
             kernel = self._kernel(np.zeros((0, 0)) if which == _BY_WEIGHT else b, *vector)
             if which == _BY_WEIGHT:
                 return torch.from_numpy(kernel.backward_params(a, b, images))
@@ -105,7 +118,7 @@ class _Layer:
             return self.passes.forward(first, self.passes.weights(second), bias, images)
 
     def _kernel(self, params: np.ndarray, bias: np.ndarray | None = None) -> Kernel:
-        return NativeBackend(num_threads=torch.get_num_threads()).prepare(
+        return NativeBackend(self.algorithm, torch.get_num_threads()).prepare(
             self.computation, params, Epilogue(bias)
         )
 
@@ -136,6 +149,10 @@ def _run_pass(
         result = layer.frames(result, images, num_frames)
     # torch would refuse an in-place ReLU on a view that was made in here.
     return result.reshape(layer.result_shape(which, first, num_frames)).contiguous().detach()
+
+
+# torch would work this out at each call, which takes a twentieth of a small network's step.
+_run_pass.__signature__ = signature(_run_pass)  # type: ignore[attr-defined]
 
 
 class _Pass(torch.autograd.Function):

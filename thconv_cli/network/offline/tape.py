@@ -55,6 +55,8 @@ class Tape:
     def read(self, times: range) -> Array:
         """The values at `times`, which lie on the tape's grid."""
         held = self._held
+        if times == held:  # torch would make the derivative of even a whole slice anew
+            return self._joined()
         if times[0] in held and times[-1] in held:
             first, last = held.index(times[0]), held.index(times[-1])
             return self._joined()[first : last + 1 : times.step // held.step or 1]
