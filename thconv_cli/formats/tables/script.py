@@ -11,7 +11,7 @@ import os
 import re
 import weakref
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
 from itertools import chain, count
 from pathlib import Path
@@ -183,9 +183,8 @@ class _OpenFile:
     def __init__(self, folder: str, path: str, is_hdf5: bool = False) -> None:
         path = _from_folder(folder, path)
         closer = ExitStack()
-        opening: AbstractContextManager[Any]
-        opening = hdf5.open_hdf5_reader(path) if is_hdf5 else open_input(Path(path))
-        self.handle = closer.enter_context(opening)
+        opening: Any = hdf5.open_hdf5_reader(path) if is_hdf5 else open_input(Path(path))
+        self.handle: Any = closer.enter_context(opening)
         self.descriptor = -1 if is_hdf5 else self.handle.fileno()
         weakref.finalize(self, closer.close)
 
