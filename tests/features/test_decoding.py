@@ -1,5 +1,6 @@
 """Files of every format, as encoders write them to pipes, and joined, tagged, cut or damaged."""
 
+from contextlib import suppress
 from io import BytesIO
 
 import numpy as np
@@ -72,6 +73,17 @@ def test_damage_in_the_middle_is_named(encoded, form):
     except Skip as reason:
         complaint = str(reason)
     assert "damaged" in complaint
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", FORMATS)
+def test_any_damage_gives_finite_samples_or_a_skip(encoded, rng, form):
+    whole, _ = encoded(form, speech(0.3))
+    for _ in range(40):
+        data = bytearray(whole[: rng.integers(1, rng.choice([100, len(whole)]))])
+        data[rng.integers(min(len(data), 80))] = rng.choice([0, 1, 255])
+        with suppress(Skip):
+            assert np.isfinite(decoded(bytes(data) + whole * rng.integers(2)).samples).all()
 
 
 def test_mp3_of_every_length_and_with_tags(encoded):

@@ -9,6 +9,7 @@ import re
 import shlex
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from io import SEEK_END, BytesIO
 from typing import Any, NamedTuple
@@ -112,7 +113,7 @@ class _Decoder:
 
     def _stream(self, data: bytes, kind: str) -> tuple[Sound, int]:
         """All that libsndfile gives, and how many bytes it has read by then."""
-        soundfile, source = library("soundfile"), _Mp3Bytes(data) if kind == "MP3" else BytesIO(data)
+        soundfile, source = library("soundfile"), _Mp3Bytes(data) if kind == "MP3" else _Bytes(data)
         try:
             file = _sequential_file()(source)
         except soundfile.LibsndfileError as error:
@@ -166,6 +167,8 @@ class _Decoder:
             advice = "; this is an archive, which is read as ark:FILE"
         elif not advice and _SCP_LINE.match(head):
             advice = "; if it is an scp file, read it as scp:FILE"
+        elif not advice and not head.isascii():
+            advice = f"; if it is audio in another format, {self._advice()}"
         return f"{self._name} is not audio, such as WAV or FLAC: it starts with {quote(head)}{advice}"
 
     def _advice(self, program: str = "ffmpeg -i") -> str:
@@ -173,7 +176,16 @@ class _Decoder:
         return f"convert it with `{program} {shlex.join([path, os.path.splitext(path)[0] + '.pcm.wav'])}`"
 
 
-class _Mp3Bytes(BytesIO):
+class _Bytes(BytesIO):
+    """A damaged header can send libsndfile anywhere. An exception in its callback would print a traceback."""
+
+    def seek(self, offset: int, whence: int = 0, /) -> int:
+        with suppress(ValueError, OverflowError):
+            super().seek(offset, whence)
+        return self.tell()
+
+
+class _Mp3Bytes(_Bytes):
     """A file that tells its length only before it is read.
 
     libsndfile asks then. Its MP3 decoder asks later, and would estimate the number of samples from the answer
