@@ -13,7 +13,7 @@ dir=${EXP_DIR:-$here/exp}
 chosen=${THCONV:-}
 # shellcheck source=egs/common.sh
 . "$here/../common.sh"
-if [[ -z $chosen ]] && ! "$python" -c 'import kaldi_native_fbank, matplotlib, soundfile' 2>/dev/null; then
+if [[ -z $chosen ]] && ! "$python" -c 'import matplotlib, soundfile' 2>/dev/null; then
   "$here/../../bin/setup" audio,plot
 fi
 model=${1:-$dir/model}

@@ -31,7 +31,6 @@ def test_case(thconv, monkeypatch, tmp_path, folder, case):
 
 @pytest.mark.parametrize("model, audio", [("online", "wav16.scp"), ("vosk", "vosk.scp")])
 def test_trained_models_give_the_same_words(shared, kaldi, thconv, monkeypatch, tmp_path, model, audio):
-    pytest.importorskip("kaldi_native_fbank")
     monkeypatch.chdir(shared / "conformance/audio")
     words, transitions = [], next(Path(model).rglob("final.mdl"))
     for precision in ("float", "fixed16"):
