@@ -174,17 +174,16 @@ def test_every_sign_of_a_full_gpu_is_retried_and_then_quoted(cuda, words):
         raise RuntimeError("device-side assert triggered")
 
 
-def test_torchs_switches_still_follow_their_parent(program):
+def test_a_preference_for_float32_that_a_new_process_states_outlasts_a_call(program):
+    """torch starts in a state that no setter gives, so tests/pytorch/test_settings.py cannot make it."""
     pytest.importorskip("torch")
     run_python("""
 import torch
 from thconv_cli.backends import get_backend
 backends = torch.backends
-for before, after in (("none", "ieee"), ("tf32", "ieee"), ("ieee", "tf32")):
-    backends.fp32_precision = before
-    for allow_tf32 in (False, True):
-        with get_backend("torch", allow_tf32=allow_tf32).running():
-            assert (backends.cudnn.conv.fp32_precision == "tf32") == allow_tf32
-    backends.fp32_precision = after
-    assert backends.cuda.matmul.fp32_precision == backends.cudnn.conv.fp32_precision == after
+backends.fp32_precision = "ieee"
+before = backends.cudnn.conv.fp32_precision
+with get_backend("torch", allow_tf32=True).running():
+    assert backends.cudnn.allow_tf32 and backends.cuda.matmul.allow_tf32
+assert (backends.cudnn.conv.fp32_precision, backends.cuda.matmul.fp32_precision) == (before, "ieee")
 """)
