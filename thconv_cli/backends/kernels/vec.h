@@ -38,7 +38,14 @@
 
 /* A function whose size arguments are constants at each call, so that its loops unroll into registers. */
 #define INLINE static inline __attribute__((always_inline))
-#define FOR_UNROLLED(i, count) _Pragma("GCC unroll 16") for (int i = 0, i##_end = (count); i < i##_end; i++)
+#define FOR_UNROLLED(i, count) UNROLL_FULLY for (int i = 0, i##_end = (count); i < i##_end; i++)
+
+/* clang takes gcc's pragma for a factor, and applies it before inlining has made the count a constant. */
+#if defined(__clang__)
+#define UNROLL_FULLY _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL_FULLY _Pragma("GCC unroll 16")
+#endif
 
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))

@@ -36,8 +36,13 @@ INLINE void convolve_rows(const int rows, const int vectors, const struct column
             multiply(rows, vectors, sums, in.data + first * in.stride + run->column, in.stride, 1,
                      c->weights + (ptrdiff_t)run->weight_row * PANEL, PANEL, run->length, ahead);
     }
+    /* clang does not unroll a loop as long as the last one. If that read `sums`, they would stay in memory. */
+    vf32 totals[ROWS][2];
     FOR_UNROLLED(i, rows)
-        finish(vectors, sums[i], c->pass, row + i, c->column, c->filter);
+        FOR_UNROLLED(v, vectors)
+            totals[i][v] = sums[i][v];
+    FOR_UNROLLED(i, rows)
+        finish(vectors, totals[i], c->pass, row + i, c->column, c->filter);
 }
 
 /* So many of `count` rows, from `row` on, that each run reads them all inside the input or all outside. */
