@@ -1,6 +1,7 @@
 """Builds the C extensions. Everything else about the package is in setup.cfg."""
 
 import os
+import re
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from glob import glob
@@ -41,6 +42,20 @@ def write_matrices(folder: str) -> None:
     Path(folder, "matrices.h").write_text(" \\\n".join(lines) + "\n")
 
 
+def isa_flags(platform: str, compiler_command: str) -> dict[str, list[str]]:
+    """The instruction sets of every architecture that is being built, each with its flags.
+
+    On a Mac, `-arch` flags choose the architectures, and universal2 is both. A body is then compiled for its
+    own architecture alone: setuptools drops its own `-arch` flags from a command that is given one.
+    """
+    machine = platform.rpartition("-")[2]
+    if not platform.startswith("macosx"):
+        return ISAS.get(machine, {"baseline": []})
+    machines = re.findall(r"-arch\s+(\S+)", os.environ.get("ARCHFLAGS") or compiler_command)
+    machines = machines or (["arm64", "x86_64"] if machine == "universal2" else [machine])
+    return {isa: ["-arch", one, *flags] for one in machines for isa, flags in ISAS.get(one, {}).items()}
+
+
 class BuildForEachIsa(build_ext):
     def build_extension(self, ext: Extension) -> None:
         if ext is kernels:
@@ -49,8 +64,7 @@ class BuildForEachIsa(build_ext):
 
     def compile_bodies(self, ext: Extension) -> None:
         write_matrices(self.build_temp)
-        machine = sysconfig.get_platform().rpartition("-")[2]
-        isas = ISAS.get(machine, {"baseline": []})
+        isas = isa_flags(sysconfig.get_platform(), " ".join(getattr(self.compiler, "compiler_so", [])))
 
         def compile_body(body: str, isa: str) -> str:
             return self.compiler.compile(
