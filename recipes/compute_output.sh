@@ -7,6 +7,7 @@
 #
 # DATA is a folder with feats.scp, or an scp file. MODEL is an nnet3 model, or a folder with final.raw or
 # final.mdl; with --params it is a layer. A rerun does only the jobs that are missing or out of date.
+# As in Kaldi's steps, the features get the CMVN that a cmvn_opts beside the model asks for, by DATA/cmvn.scp.
 #
 #   --nj N                     the number of jobs (4)
 #   --cmd CMD                  the launcher: local.sh (default), slurm.sh, or Kaldi's, with its options
@@ -15,10 +16,11 @@
 #   --bias FILE                a layer's bias
 #   --ivectors SCP             an i-vector for each utterance, or for each speaker of DATA/utt2spk
 #   --online-ivector-dir DIR   with ivector_online.scp and ivector_period
+#   --cmvn false               take the features as they are, since they have been normalized
 #
 # These go to `thconv compute` or `thconv forward`, each with a value, as in --apply-exp true:
-#   --frame-subsampling-factor --strict --num-threads --backend --algorithm --use-gpu --allow-tf32
-#   a network: --output-node --use-priors --acoustic-scale --apply-exp --frames-per-chunk
+#   --frame-subsampling-factor --strict --num-threads --backend --algorithm --use-gpu --allow-tf32 --precision
+#   a network: --output-node --use-priors --acoustic-scale --apply-exp --frames-per-chunk --looped
 #              --extra-left-context[-initial] --extra-right-context[-final]
 #   a layer:   --edges --row-order
 set -euo pipefail
@@ -29,17 +31,20 @@ params=''
 bias=''
 ivectors=''
 online_ivector_dir=''
+cmvn=true
 
-parse_options "params bias ivectors online-ivector-dir" \
+parse_options "params bias ivectors online-ivector-dir cmvn" \
   "frame-subsampling-factor strict output-node use-priors acoustic-scale apply-exp frames-per-chunk edges row-order
-  extra-left-context extra-right-context extra-left-context-initial extra-right-context-final" "$@"
+  precision looped extra-left-context extra-right-context extra-left-context-initial extra-right-context-final" "$@"
 require_arguments DATA MODEL DIR
+require_value cmvn 'true|false' "true or false"
 feats=$(scp_of "${arguments[0]}")
 model=${arguments[1]}
 if [[ -d $model ]]; then
   if [[ -f $model/final.raw ]]; then model+=/final.raw; else model+=/final.mdl; fi
 fi
 ivectors=${ivectors#scp:}
+data_dir=$(dirname -- "$feats") model_dir=$(dirname -- "$model")
 
 [[ -z $bias || -n $params ]] || die "--bias is for a layer, which also needs --params" 2
 [[ -z $params || -z $ivectors$online_ivector_dir ]] || die "a layer takes no i-vectors" 2
@@ -48,11 +53,12 @@ ivectors=${ivectors#scp:}
 require_files "$feats" "$model" "$params" "$bias" "$ivectors"
 
 split_options=(--strict="${passed[strict]:-false}")
+[[ ! -f $data_dir/utt2spk ]] || split_options+=(--utt2spk="$data_dir/utt2spk")
+[[ -n $params || $cmvn == false ]] || split_options+=(--cmvn-of="$model_dir")
 ivector_option=''
 if [[ -n $ivectors ]]; then
   ivector_option=--ivectors
   split_options+=(--paired="$ivectors")
-  [[ ! -f $(dirname "$feats")/utt2spk ]] || split_options+=(--utt2spk="$(dirname "$feats")/utt2spk")
 elif [[ -n $online_ivector_dir ]]; then
   require_files "$online_ivector_dir"/{ivector_online.scp,ivector_period}
   ivector_option=--online-ivectors
@@ -60,14 +66,19 @@ elif [[ -n $online_ivector_dir ]]; then
   options+=(--online-ivector-period="$(tr -d '[:space:]' <"$online_ivector_dir/ivector_period")")
 fi
 
-ivector_id=${online_ivector_dir:-$(dirname "${ivectors:-/dev/null}")}/final.ie.id model_id=$(dirname "$model")/final.ie.id
-if [[ -f $ivector_id && -f $model_id && $(<"$ivector_id") != "$(<"$model_id")" ]]; then
-  say "WARNING: $ivector_id and $model_id differ: the model was trained with another extractor" >&2
-fi
-
-cmvn_opts=$(dirname "$model")/cmvn_opts
-if [[ -f $cmvn_opts ]] && ! grep -q 'norm[-_]means=false' "$cmvn_opts"; then
-  say "WARNING: $cmvn_opts asks for normalised features, and this recipe takes $feats as it is" >&2
+# extractor_id FOLDER: the checksum by which Kaldi's steps know an i-vector extractor, if the folder has one.
+extractor_id() {
+  if [[ -f $1/final.ie.id ]]; then
+    tr -cd '[:alnum:]' <"$1/final.ie.id"
+  elif [[ -f $1/ivector_extractor/final.ie ]]; then
+    md5sum <"$1/ivector_extractor/final.ie" | cut -c -32
+  fi
+}
+if [[ -n $ivector_option ]]; then
+  ivector_dir=${online_ivector_dir:-$(dirname -- "$ivectors")}
+  given=$(extractor_id "$ivector_dir") trained=$(extractor_id "$model_dir")
+  [[ -z $given || -z $trained || $given == "$trained" ]] ||
+    die "$model was trained with another extractor than made $ivector_dir (see final.ie.id): use the model's own"
 fi
 
 job_variables=(model params bias ivector_option)

@@ -135,7 +135,25 @@ def test_ivectors_of_another_extractor(recipe, feats):
     Path("final.raw").write_text(SMALL_MODEL)
     write_data("iv", {key: [1] for key in feats})
     Path("final.ie.id").write_text("a\n")
-    for identity, warned in (("a", False), ("b", True)):
-        Path("iv/final.ie.id").write_text(identity)
-        result = recipe("compute_output.sh", "--nj=1", "--ivectors", "iv/feats.scp", "my data", ".", "exp")
-        assert ("another extractor" in result.stderr) == warned
+    arguments = "compute_output.sh", "--nj=1", "--ivectors", "iv/feats.scp", "my data", "."
+    Path("iv/final.ie.id").write_text("a\r\n")
+    assert not recipe(*arguments, "exp").stderr
+    Path("iv/final.ie.id").write_text("b")
+    assert "another extractor" in recipe(*arguments, "other", status=1).error
+    assert not Path("other").exists()
+
+
+def test_the_models_cmvn_is_applied_or_asked_for(recipe, feats):
+    Path("final.raw").write_text(SMALL_MODEL)
+    Path("cmvn_opts").write_text("\n")
+    write_data("iv", {key: [1] for key in feats})
+    arguments = "compute_output.sh", "--nj=2", "--ivectors", "iv/feats.scp", "my data", ".", DIR
+    assert (
+        "no my data/cmvn.scp" in (stderr := recipe(*arguments, status=1).stderr) and "--cmvn false" in stderr
+    )
+    recipe(*arguments, "--cmvn", "false")
+    assert_output(DIR, {key: small_output(x, 1) for key, x in feats.items()})
+
+    write_data("my data", {key: [[*x.sum(0), len(x)], [0, 0, 0]] for key, x in feats.items()}, "cmvn")
+    recipe(*arguments)
+    assert_output(DIR, {key: small_output(x - x.mean(0), 1) for key, x in feats.items()})

@@ -4,8 +4,9 @@ import hashlib
 import os
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -14,15 +15,18 @@ import click
 import numpy as np
 
 from ..errors import ThconvError
+from ..folder.stored_features import DataCmvn, read_cmvn_options
 from ..formats.claims import note_use
 from ..formats.names import parse_input, parse_output
 from ..formats.streams import open_output
-from ..formats.tables import Lookup, open_lookup, read_table
-from ..formats.tables.script import ScriptLine, ScriptLoader, read_script
+from ..formats.tables import open_lookup, read_table, write_table
+from ..formats.tables.script import ScriptLoader, read_script
 from ..walk import Skip
 from .common.logs import log
 from .common.loop import Utterances
 from .common.options import INPUT, command, flag
+
+_Prepare = Callable[[str, np.ndarray], np.ndarray]
 
 
 class _Utterance(NamedTuple):
@@ -35,7 +39,15 @@ class _Utterance(NamedTuple):
 @command(example="thconv split-scp --nj=8 --paired=ivectors.scp --utt2spk=data/utt2spk data/feats.scp split8")
 @click.option("--nj", type=click.IntRange(min=1), default=4, metavar="N", help="The number of parts.")
 @click.option("--paired", type=INPUT, metavar="SCP", help="Split this scp too: i-vectors or targets.")
-@click.option("--utt2spk", type=INPUT, metavar="FILE", help="Where --paired lacks a key, try its speaker.")
+@click.option(
+    "--utt2spk", type=INPUT, metavar="FILE", help="Speakers, for CMVN and for keys that --paired lacks."
+)
+@click.option(
+    "--cmvn-of",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="MODEL-DIR",
+    help="Apply the CMVN that this folder's cmvn_opts asks for, with the cmvn.scp beside SCP.",
+)
 @click.option(
     "--reserve",
     multiple=True,
@@ -52,6 +64,7 @@ def main(
     nj: int,
     paired: str | None,
     utt2spk: str | None,
+    cmvn_of: Path | None,
     reserve: tuple[str, ...],
     strict: bool,
     scp: str,
@@ -61,12 +74,22 @@ def main(
 
     Part J is DIR/J/feats.scp, with DIR/J/paired.scp if asked for. DIR/J/digest changes whenever the keys or
     values of either do. DIR/num_jobs says how many parts there are, which is no more than the utterances.
+    Features that CMVN changes are stored in DIR/normalized.ark, to which the parts then point.
     """
-    for path in [*map(Path, reserve), *folder.glob("[0-9]*"), folder / "num_jobs"]:
+    copies = [folder / "normalized.ark", folder / "normalized.scp"]
+    for path in [*map(Path, reserve), *folder.glob("[0-9]*"), folder / "num_jobs", *copies]:
         for file in [path, *path.rglob("*")]:
             note_use(parse_output(file), writing=True)
-    with Utterances(strict) as loop:
-        utterances = _survey(loop, scp, paired, utt2spk)
+    if not os.path.isfile(scp):
+        raise ThconvError(f"{scp} must be a plain scp file, with no 'scp:' before its name")
+    with Utterances(strict) as loop, ExitStack() as closer:
+        speakers = closer.enter_context(open_lookup(f"ark:{utt2spk}", "token")) if utt2spk else {}
+        if cmvn_of and (options := read_cmvn_options(cmvn_of)):
+            log.info(f"Applying the CMVN of {cmvn_of}")
+            cmvn = DataCmvn(options, cmvn_of, Path(scp).parent, speakers)
+            utterances = _survey_copies(partial(_survey, loop, scp, paired, speakers), cmvn, *copies)
+        else:
+            utterances = _survey(loop, scp, paired, speakers, lambda key, feats: feats)
         if nj > len(utterances):
             log.warning(f"{scp} has only {len(utterances)} utterances, so there are not {nj} parts")
             nj = len(utterances)
@@ -92,10 +115,10 @@ def even_cuts(lengths: Sequence[int], num_parts: int) -> list[int]:
     return cuts
 
 
-def _survey(loop: Utterances, scp: str, paired: str | None, utt2spk: str | None) -> list[_Utterance]:
+def _survey(
+    loop: Utterances, scp: str, paired: str | None, speakers: Mapping[str, str], prepare: _Prepare
+) -> list[_Utterance]:
     """Reads every entry: names and dates cannot tell whether an archive or a command still gives the same."""
-    if not os.path.isfile(scp):
-        raise ThconvError(f"{scp} must be a plain scp file, with no 'scp:' before its name")
     lines = read_script(scp)
     paired_lines = read_script(paired) if paired else {}
     for line in [*lines.values(), *paired_lines.values()]:
@@ -105,13 +128,12 @@ def _survey(loop: Utterances, scp: str, paired: str | None, utt2spk: str | None)
     utterances = []
     with ExitStack() as closer:
         loader = closer.enter_context(closing(ScriptLoader(paired or "", "matrix or vector", False)))
-        speakers = closer.enter_context(open_lookup(f"ark:{utt2spk}", "token")) if utt2spk else None
 
         def note(key: str, feats: np.ndarray) -> None:
-            targets, arrays = [lines[key].target], [feats]
+            targets, arrays = [lines[key].target], [prepare(key, feats)]
             if paired:
-                if (line := _partner(key, paired_lines, speakers)) is None:
-                    raise Skip(f"{paired} has no entry for it{' or its speaker' if utt2spk else ''}")
+                if not (line := paired_lines.get(key) or paired_lines.get(speakers.get(key, key))):
+                    raise Skip(f"{paired} has no entry for it{' or its speaker' if key in speakers else ''}")
                 targets.append(line.target)
                 arrays.append(np.asarray(loader.load(line)))
             utterances.append(_Utterance(key, len(feats), targets, _digest(key, arrays)))
@@ -120,10 +142,21 @@ def _survey(loop: Utterances, scp: str, paired: str | None, utt2spk: str | None)
     return utterances
 
 
-def _partner(key: str, lines: dict[str, ScriptLine], speakers: Lookup | None) -> ScriptLine | None:
-    if key in lines or speakers is None:
-        return lines.get(key)
-    return lines.get(speakers.get(key) or key)
+def _survey_copies(
+    survey: Callable[[_Prepare], list[_Utterance]], change: _Prepare, ark: Path, scp: Path
+) -> list[_Utterance]:
+    """The survey of changed features, which are stored in an archive of their own."""
+    ark.parent.mkdir(parents=True, exist_ok=True)
+    with write_table(f"ark,scp:{ark},{scp}") as output:
+
+        def stored(key: str, feats: np.ndarray) -> np.ndarray:
+            output.write(key, feats := change(key, feats))
+            return feats
+
+        utterances = survey(stored)
+    with open(scp, "rb") as lines:
+        targets = dict(os.fsdecode(line).rstrip("\n").split(" ", 1) for line in lines)
+    return [one._replace(targets=[targets[one.key], *one.targets[1:]]) for one in utterances]
 
 
 def _digest(key: str, arrays: list[np.ndarray]) -> bytes:
