@@ -46,6 +46,11 @@ component name=unused type=LinearComponent input-dim=2 output-dim=2
 component-node name=unused component=unused input=spare
 """
 
+TOPOLOGY = """<Topology> <TopologyEntry> <ForPhones> 1 2 3 </ForPhones> <State> 0 <PdfClass> 0
+<Transition> 0 0.5 <Transition> 1 0.5 </State> <State> 1 </State> </TopologyEntry> </Topology>"""
+TRANSITIONS = f"""<TransitionModel> {TOPOLOGY} <Triples> 3 1 0 0 2 0 1 3 0 2 </Triples>
+<LogProbs> [ 0 -0.7 -0.7 -0.7 -0.7 -0.7 -0.7 ] </LogProbs> </TransitionModel> """
+
 _COUNTS = "Count OderivCount NumDimsProcessed SelfRepairTotal StatsCount NumElementsClipped NumElementsZeroed"
 _AVERAGES = "ValueAvg DerivAvg OderivRms SelfRepairProb StatsMean StatsVar"
 

@@ -8,12 +8,7 @@ import pytest
 from tests.network.helpers import SMALL_MODEL, as_acoustic_model
 from thconv_cli import init_network, read_object, write_object
 
-from .helpers import NETWORK, assert_same_model, with_statistics
-
-TOPOLOGY = """<Topology> <TopologyEntry> <ForPhones> 1 2 3 </ForPhones> <State> 0 <PdfClass> 0
-<Transition> 0 0.5 <Transition> 1 0.5 </State> <State> 1 </State> </TopologyEntry> </Topology>"""
-TRANSITIONS = f"""<TransitionModel> {TOPOLOGY} <Triples> 3 1 0 0 2 0 1 3 0 2 </Triples>
-<LogProbs> [ 0 -0.7 -0.7 -0.7 -0.7 -0.7 -0.7 ] </LogProbs> </TransitionModel> """
+from .helpers import NETWORK, TRANSITIONS, assert_same_model, with_statistics
 
 
 @pytest.fixture

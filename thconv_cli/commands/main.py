@@ -23,12 +23,12 @@ from .stand_ins.programs import PROGRAMS
 
 # The module of `copy-feats` is copy_feats.py, and its command is that module's `main`.
 COMMANDS = {
-    "init": "Make random parameters for a convolution.",
+    "init": "Make a network, or a convolution's parameters, from a config.",
     "compile": "Compile a convolution for given input and output indexes.",
-    "copy": "Copy an object, or a part of one, as text or binary.",
+    "copy": "Copy an object or a part of one, as text or binary, or edit a network.",
     "inspect": "Explain a model, plan, network, folder or Lyra stack, as text, JSON or a picture.",
     "forward": "Run one convolution over a table of features.",
-    "backward": "Compute a convolution's derivatives.",
+    "backward": "Compute the derivatives of a convolution or a network.",
     "compute": "Run an nnet3 network, like nnet3-compute.",
     "compute-xvector": "Extract x-vectors, like nnet3-xvector-compute.",
     "export": "Write an nnet3 network as an ONNX model.",
@@ -39,7 +39,7 @@ COMMANDS = {
     "condition": "Run Lyra's conditioning stack.",
     "copy-feats": "Copy a table between ark, scp, text and HDF5.",
     "split-scp": "Cut an scp into parts of equal frame count, for parallel jobs.",
-    "sum": "Add matrices, vectors or tables, with weights.",
+    "sum": "Add matrices, vectors, tables or networks, with weights.",
     "descend": "Take a step of gradient descent, for train_layer.sh.",
     "install-stand-ins": "Put stand-ins for Kaldi's nnet3 programs in a folder.",
     "compare": "Check a table against a reference.",

@@ -30,7 +30,7 @@ def row_options(function: Callable[..., Any]) -> Callable[..., Any]:
             type=click.IntRange(min=1),
             default=1,
             metavar="S",
-            help="With a model: compute the outputs at t = 0, S, 2S, ...",
+            help="With a model or a network: the outputs are at t = 0, S, 2S, ...",
         ),
         click.option(
             "--edges",
