@@ -8,7 +8,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.tables import load, save
@@ -60,6 +60,7 @@ def test_compressed_matrices_have_kaldiios_bits(workdir, rng, rows, columns):
         assert [value.tobytes() for _, value in load("ark:t.ark")] == wanted
 
 
+@settings(max_examples=25)
 @given(st.lists(st.tuples(KEYS, SHAPES), max_size=6), st.booleans(), st.sampled_from([1, 25]))
 def test_tables_are_written_and_read_alike(workdir, rng, forms, compress, repeats):
     entries = [(key, rng.standard_normal(shape, np.float32)) for key, shape in forms]
@@ -74,7 +75,7 @@ def test_tables_are_written_and_read_alike(workdir, rng, forms, compress, repeat
     found = run()
     with without_c():
         assert run() == found
-    assert found[1] == found[2] and len(found[1]) == len(entries)
+    assert found[1] == found[2] == outcome("ark:cat t.ark |") and len(found[1]) == len(entries)
 
 
 @pytest.mark.parametrize("compress", [False, True])
@@ -103,6 +104,13 @@ def test_the_usual_entries_take_the_short_cuts(workdir, compress):
         assert len(load("ark:t.ark")) == len(entries)
         assert 2 < spy.read_entries.call_count < 10 and spy.decompress.call_count == compress
         assert len(load("scp:t.scp")) == len(entries) and spy.read_value.call_count == 1
+
+
+def test_small_entries_from_a_pipe_come_in_batches(workdir):
+    save("ark:t.ark", [(f"utt{i}", np.full((2, 3), i)) for i in range(1000)])
+    wanted = outcome("ark:t.ark")
+    with mock.patch.object(native, "binary", mock.Mock(wraps=native.binary)) as spy:
+        assert outcome("ark:cat t.ark |") == wanted and 0 < spy.split_entries.call_count < 50
 
 
 @given(

@@ -50,7 +50,10 @@ static float float_at(const uint8_t *bytes)
     return value;
 }
 
-static bool is_key_byte(uint8_t byte) { return byte >= '!' && byte <= '~'; }
+static bool is_key_byte(uint8_t byte)
+{
+    return byte >= '!' && byte <= '~';
+}
 
 /* A float32 matrix, or a vector if `rows` is 0, and where its values lie. */
 static PyObject *new_array(int rows, int columns, float **values)
@@ -92,7 +95,8 @@ static void decode(const uint8_t *header, const uint8_t *data, float *restrict v
         size_t width = columns - first < TABLES ? columns - first : TABLES;
         const uint8_t *codes = data + KNOT_BYTES * columns + first * rows;
         for (size_t i = 0; i < width; i++)
-            fill_table(float_at(header + 3), float_at(header + 7), data + KNOT_BYTES * (first + i), tables[i]);
+            fill_table(float_at(header + 3), float_at(header + 7), data + KNOT_BYTES * (first + i),
+                       tables[i]);
         for (size_t row = 0; row < rows; row++)
             for (size_t i = 0; i < width; i++)
                 values[row * columns + first + i] = tables[i][codes[i * rows + row]];
@@ -101,7 +105,7 @@ static void decode(const uint8_t *header, const uint8_t *data, float *restrict v
 
 /* A place in a file, and the bytes from there on that have been read already. */
 struct cursor {
-    int descriptor;
+    int descriptor; /* -1 if there is nothing but what is held */
     long long offset;
     int matrices, vectors; /* what is wanted */
     size_t read_size;      /* of the next read: little before a large entry, as it would be copied twice */
@@ -126,7 +130,7 @@ static void advance(struct cursor *at, size_t count)
 /* Hold a whole key and header, unless the file ends first. */
 static void look_ahead(struct cursor *at)
 {
-    if (at->held >= HEADER_BYTES)
+    if (at->held >= HEADER_BYTES || at->descriptor < 0)
         return;
     PyThreadState *thread = PyEval_SaveThread();
     ssize_t count = pread(at->descriptor, at->window, at->read_size, at->offset);
@@ -144,7 +148,7 @@ static bool take(struct cursor *at, void *target, size_t size)
     if (!rest)
         return true;
     struct iovec parts[] = {{(char *)target + held, rest}, {at->window, at->is_alone ? 0 : at->read_size}};
-    ssize_t count = preadv(at->descriptor, parts, 2, at->offset);
+    ssize_t count = at->descriptor < 0 ? 0 : preadv(at->descriptor, parts, 2, at->offset);
     if (count < (ssize_t)rest)
         return false;
     at->offset += rest, at->next = at->window, at->held = count - rest;
@@ -191,7 +195,8 @@ static PyObject *take_value(struct cursor *at, size_t *total)
     if (!array)
         return NULL;
     advance(at, is_compressed ? 2 : is_matrix ? 15 : 10);
-    if (!(is_compressed ? take_compressed(at, values, rows, columns) : take_floats(at, values, rows * columns)))
+    if (!(is_compressed ? take_compressed(at, values, rows, columns)
+                        : take_floats(at, values, rows * columns)))
         Py_CLEAR(array);
     *total += rows * columns * sizeof(float);
     return array;
@@ -247,22 +252,41 @@ static bool add(PyObject *batch, PyObject *entry, const size_t *total)
     return is_added && *total < BATCH_BYTES && PyList_Size(batch) < BATCH_ENTRIES;
 }
 
+/* A batch of entries, and the offset after them. */
+static PyObject *take_batch(struct cursor *at)
+{
+    PyObject *batch = PyList_New(0);
+    long long end = at->offset;
+    size_t total = 0;
+    for (bool goes_on = batch; goes_on;) {
+        PyObject *entry = take_entry(at, &total);
+        end = entry ? at->offset : end;
+        goes_on = add(batch, entry, &total);
+    }
+    PyObject *result = PyErr_Occurred() ? NULL : Py_BuildValue("OL", batch, end);
+    Py_XDECREF(batch);
+    return result;
+}
+
 static PyObject *read_entries(PyObject *Py_UNUSED(module), PyObject *args)
 {
     struct cursor at;
     if (!PyArg_ParseTuple(args, "iLpp", &at.descriptor, &at.offset, &at.matrices, &at.vectors))
         return NULL;
     open_cursor(&at, false);
-    PyObject *batch = PyList_New(0);
-    long long end = at.offset;
-    size_t total = 0;
-    for (bool goes_on = batch; goes_on;) {
-        PyObject *entry = take_entry(&at, &total);
-        end = entry ? at.offset : end;
-        goes_on = add(batch, entry, &total);
-    }
-    PyObject *result = PyErr_Occurred() ? NULL : Py_BuildValue("OL", batch, end);
-    Py_XDECREF(batch);
+    return take_batch(&at);
+}
+
+static PyObject *split_entries(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    struct cursor at;
+    Py_buffer bytes;
+    if (!PyArg_ParseTuple(args, "y*pp", &bytes, &at.matrices, &at.vectors))
+        return NULL;
+    open_cursor(&at, false);
+    at.descriptor = -1, at.offset = 0, at.next = bytes.buf, at.held = bytes.len;
+    PyObject *result = take_batch(&at);
+    PyBuffer_Release(&bytes);
     return result;
 }
 
@@ -365,6 +389,7 @@ static PyObject *entry_header(PyObject *Py_UNUSED(module), PyObject *const *args
 static PyMethodDef functions[] = {
     {"read_entries", read_entries, METH_VARARGS,
      "A batch of the usual entries at an offset of a file, perhaps none, and the offset after them."},
+    {"split_entries", split_entries, METH_VARARGS, "The same for the start of some bytes."},
     {"read_listed", read_listed, METH_VARARGS,
      "A batch of entries, perhaps none, for an scp's lines from some index on that point into one file."},
     {"read_value", read_value, METH_VARARGS, "The array at an offset of a file, or None if it is unusual."},
@@ -374,7 +399,8 @@ static PyMethodDef functions[] = {
     {NULL, NULL, 0, NULL},
 };
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_binary", .m_size = -1, .m_methods = functions};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_binary", .m_size = -1,
+                                 .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__binary(void)
 {

@@ -3,6 +3,9 @@ import numpy as np
 def read_entries(
     descriptor: int, offset: int, matrices: bool, vectors: bool, /
 ) -> tuple[list[tuple[str, np.ndarray]], int]: ...
+def split_entries(
+    data: memoryview, matrices: bool, vectors: bool, /
+) -> tuple[list[tuple[str, np.ndarray]], int]: ...
 def read_listed(
     descriptor: int, path_and_colon: str, lines: list, first: int, matrices: bool, vectors: bool, /
 ) -> list[tuple[str, np.ndarray]]: ...

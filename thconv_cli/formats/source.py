@@ -5,7 +5,7 @@ import re
 import select
 import stat
 from collections.abc import Callable
-from io import BufferedIOBase
+from io import DEFAULT_BUFFER_SIZE, BufferedIOBase
 from time import monotonic
 from typing import TypeVar
 
@@ -14,7 +14,8 @@ from .limits import MAX_LINE_BYTES, MAX_TOKEN_BYTES
 from .signatures import Wanted, identify
 
 _PIECE_BYTES = 1 << 13
-_HEADER_BYTES = 1 << 8  # where a matrix is likely to follow, since what is read ahead is copied twice
+_HEADER_BYTES = 1 << 8  # before what is likely to be a large matrix, since what is read ahead is copied twice
+_BATCH_BYTES = 1 << 16  # after a small one
 _PIPE_BYTES = 1 << 18
 _SPACE = re.compile(rb"\s*")
 _LINE_END = re.compile(rb"[\r\n]")
@@ -44,6 +45,7 @@ class Source:
         self._next = 0  # the first unread byte of the buffer
         self._buffer_offset = offset  # where the buffer starts in the stream
         self._lines_dropped: int | None = None if offset else 0  # unknown after a jump or binary data
+        self._look_ahead = _HEADER_BYTES
         self._attempt: tuple[float, list[bytes]] | None = None  # its deadline, and what has come during it
 
     @property
@@ -54,6 +56,11 @@ class Source:
     def place_in_file(self) -> tuple[int, int]:
         """The descriptor of a file, and the offset of the next unread byte."""
         return self._stream.fileno(), self._origin + self.position
+
+    @property
+    def at_hand(self) -> memoryview:
+        """What has been received but not read."""
+        return memoryview(self._buffer)[self._next :]
 
     @property
     def line_number(self) -> int | None:
@@ -113,7 +120,7 @@ class Source:
     def take(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
         """Pass over `pattern` if it has already arrived: a short cut for the usual form of something."""
         if self._next == len(self._buffer):
-            self._fill(_HEADER_BYTES)
+            self._fill(self._look_ahead)
         if match := pattern.match(self._buffer, self._next):
             self._next = match.end()
         return match
@@ -181,6 +188,7 @@ class Source:
         view[:count] = held
         self._next += count
         self._lines_dropped = None
+        self._look_ahead = _HEADER_BYTES if len(view) > _PIECE_BYTES else _BATCH_BYTES
         if count == len(view):
             return count
         self._buffer_offset += self._next
@@ -249,14 +257,16 @@ class Source:
         return piece
 
     def _receive_into(self, view: memoryview) -> int:
-        """The same, when the buffer is empty. From a file nothing is copied."""
-        if not self.is_file:
+        """The same, when the buffer is empty, and as a rule without a copy."""
+        if not self.is_file and (self._attempt or self.before_waiting or len(view) <= DEFAULT_BUFFER_SIZE):
             piece = self._receive(min(len(view), _PIPE_BYTES))
             view[: len(piece)] = piece
             return len(piece)
-        descriptor, offset = self.place_in_file
         try:
-            return os.preadv(descriptor, [view], offset)
+            if self.is_file:
+                descriptor, offset = self.place_in_file
+                return os.preadv(descriptor, [view], offset)
+            return self._stream.readinto1(view)  # which passes its own buffer by, as the view is larger
         except OSError as error:
             raise self.error(f"cannot read: {error.strerror}") from None
 

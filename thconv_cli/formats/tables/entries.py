@@ -9,6 +9,7 @@ from codecs import BOM_UTF8
 from typing import Any, Literal, TypeAlias
 
 from ...errors import ThconvError
+from .. import native
 from ..integers import read_integers
 from ..limits import MAX_TOKEN_BYTES
 from ..matrices import FLOAT_MATRIX_HEADER, Kind, read_array, read_float_matrix
@@ -35,6 +36,19 @@ def encode_key(key: str) -> bytes:
 def array_forms(kind: ValueKind) -> tuple[bool, bool]:
     """Whether binary matrices are of this kind, and whether binary vectors are."""
     return "matrix" in kind, "vector" in kind
+
+
+def read_usual_entries(reader: Reader, kind: ValueKind) -> list[tuple[str, Value]]:
+    """After a binary entry, a batch of those that the C can read without waiting. There may be none."""
+    if not (native.binary and reader.binary and any(forms := array_forms(kind))):
+        return []
+    if reader.is_file:
+        descriptor, start = reader.place_in_file
+        batch, end = native.binary.read_entries(descriptor, start, *forms)
+    else:
+        start, (batch, end) = 0, native.binary.split_entries(reader.at_hand, *forms)
+    reader.seek(reader.position + end - start)
+    return batch
 
 
 def read_entry(reader: Reader, kind: ValueKind) -> tuple[str, Value] | None:

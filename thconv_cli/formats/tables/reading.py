@@ -5,16 +5,16 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from inspect import GEN_CLOSED, getgeneratorstate
+from operator import length_hint
 from typing import Any, Self, TypeAlias
 
 from ...errors import ThconvError
-from .. import native
 from ..claims import OutputIsInput, has_files_to_protect, note_hidden_inputs
 from ..names import parse_input
 from ..source import NotYet, Source
 from ..streams import is_special
 from ..tokens import Reader, open_reader
-from .entries import Value, ValueKind, array_forms, read_entry
+from .entries import Value, ValueKind, read_entry, read_usual_entries
 from .hdf5 import open_hdf5_reader
 from .script import ScriptLoader, note_files, script_batches, script_lines
 from .specifiers import Specifier, parse_rspecifier
@@ -111,16 +111,16 @@ def read_table(rspecifier: str, kind: ValueKind = "matrix") -> Table:
         reader = closer.enter_context(open_reader(specifier.filename, detect=False))
         if specifier.form == "scp":
             entries = _script_entries(reader, kind, permissive)
-            read_ahead = None if reader.is_file else partial(_await_line, reader)
-        elif reader.is_file:
-            entries = _file_entries(reader, kind)
+            read_ahead = partial(_await_line, reader)
         else:
-            archive = _PipedArchive(reader, kind)
+            archive = _Archive(reader, kind)
             entries, read_ahead = archive.entries(), archive.read_ahead
     entries = then_close(entries, closer)
     if permissive and specifier.form != "scp":
         entries = until_fault(entries)
-    return Table(rspecifier, specifier, entries, closer, reader, read_ahead)
+    return Table(
+        rspecifier, specifier, entries, closer, reader, None if reader and reader.is_file else read_ahead
+    )
 
 
 def can_reread(rxfilename: str) -> bool:
@@ -133,33 +133,28 @@ def archive_entries(reader: Reader, kind: ValueKind) -> Entries:
         yield entry
 
 
-def _file_entries(reader: Reader, kind: ValueKind) -> Entries:
-    """After a binary entry, the C reads on in batches for as long as the entries are of the usual forms."""
-    forms = array_forms(kind)
-    for entry in archive_entries(reader, kind):
-        yield entry
-        while native.binary and reader.binary and any(forms):
-            descriptor, offset = reader.place_in_file
-            batch, end = native.binary.read_entries(descriptor, offset, *forms)
-            if not batch:
-                break
-            reader.seek(reader.position + end - offset)
-            yield from batch
+class _Archive:
+    """The general reader takes turns with the short cut, and only it waits or reports a fault."""
 
-
-class _PipedArchive:
     def __init__(self, reader: Reader, kind: ValueKind) -> None:
         self._reader = reader
-        self._read_entry = partial(read_entry, reader, kind)
-        self._ahead: list[tuple[str, Value] | None] = []
+        self._kind = kind
+        self._batch: Iterator[tuple[str, Value]] = iter(())  # being walked
+        self._next_batch: list[tuple[str, Value]] | None = None  # if it has been read ahead
 
     def entries(self) -> Entries:
-        while entry := self._ahead.pop() if self._ahead else self._read_entry():
-            yield entry
+        while batch := self._read_batch() if self._next_batch is None else self._next_batch:
+            self._batch, self._next_batch = iter(batch), None
+            yield from self._batch
 
     def read_ahead(self, seconds: float) -> None:
-        if not self._ahead:
-            self._ahead.append(self._reader.attempt(self._read_entry, seconds))
+        if self._next_batch is None and not length_hint(self._batch):
+            self._next_batch = self._reader.attempt(self._read_batch, seconds)
+
+    def _read_batch(self) -> list[tuple[str, Value]]:
+        if batch := read_usual_entries(self._reader, self._kind):
+            return batch
+        return [entry] if (entry := read_entry(self._reader, self._kind)) else []
 
 
 def _await_line(reader: Reader, seconds: float) -> None:
