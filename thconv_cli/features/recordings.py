@@ -1,9 +1,9 @@
-"""Tables of audio: a wav.scp, a WAV archive or one file, perhaps cut by `segments` and ordered by speaker."""
+"""Tables of audio: a wav.scp, a WAV archive or files, perhaps cut by `segments` and ordered by speaker."""
 
 import logging
 import os
 import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import lru_cache, partial
 from math import isfinite
@@ -16,6 +16,7 @@ from ..errors import Message, Option, ThconvError
 from ..formats.names import parse_input
 from ..formats.source import quote
 from ..formats.tables import Table, open_lookup, read_table
+from ..formats.tables.reading import can_reread
 from ..formats.tables.script import ScriptLine, read_script, script_lines
 from ..formats.tables.specifiers import is_specifier, parse_rspecifier
 from ..formats.tokens import open_reader
@@ -99,11 +100,17 @@ class Derived(Table):
         return self._count()
 
 
-def read_clips(audio: str, segments: str | None = None, spk2utt: str | None = None) -> Table:
+def read_clips(audio: str | Sequence[str], segments: str | None = None, spk2utt: str | None = None) -> Table:
     """A `Clip` for each utterance, in the order of `spk2utt`, or else of `segments`, or else of `audio`.
 
-    `audio` is an rspecifier, or one file whose stem is its key. Without `spk2utt` no two share a speaker.
+    `audio` is an rspecifier, or files whose stems are their keys. Without `spk2utt` no two share a speaker.
     """
+    names = [audio] if isinstance(audio, str) else audio
+    if len(names) > 1 and (table_name := next(filter(is_specifier, names), None)):
+        raise ThconvError(
+            f"{table_name} is one of several inputs", advice="give one table, or only audio files"
+        )
+    audio = names[0] if len(names) == 1 else "the list of audio files"
     if is_specifier(audio) and parse_rspecifier(audio).form == "hdf5":
         raise ThconvError(f"{audio} cannot hold audio; give scp:wav.scp, a WAV archive or one audio file")
     with ExitStack() as closer:
@@ -114,7 +121,7 @@ def read_clips(audio: str, segments: str | None = None, spk2utt: str | None = No
                 for key, file in table
             )
             return Derived(audio, whole, table.count, closer.pop_all())
-        files = closer.enter_context(open_lookup(audio, "audio")) if is_specifier(audio) else _one_file(audio)
+        files = closer.enter_context(open_lookup(audio, "audio")) if is_specifier(audio) else _Files(names)
 
         @lru_cache(1)  # a recording's segments mostly follow one another
         def find(key: str) -> Recording | None:
@@ -145,11 +152,42 @@ def read_clips(audio: str, segments: str | None = None, spk2utt: str | None = No
         return Derived(spk2utt or segments or audio, clips, lambda: None, closer.pop_all())
 
 
-def _one_file(rxfilename: str) -> dict[str, AudioFile]:
-    name = parse_input(rxfilename)
-    stem = Path(name.target).stem if name.kind == "file" else {"standard": "stdin"}.get(name.kind, name.kind)
-    with open_reader(rxfilename, detect=False) as reader:
-        return {re.sub(r"[\x00-\x20\x7f]", "_", stem): read_audio(reader)}
+class _Files(Mapping[str, AudioFile]):
+    """Audio files by their stems. A stream, and a file that cannot be opened, is read at once."""
+
+    def __init__(self, rxfilenames: Sequence[str]) -> None:
+        self._names: dict[str, str] = {}
+        for rxfilename in rxfilenames:
+            name = parse_input(rxfilename)
+            stem = (
+                Path(name.target).stem
+                if name.kind == "file"
+                else {"standard": "stdin"}.get(name.kind, name.kind)
+            )
+            if (key := re.sub(r"[\x00-\x20\x7f]", "_", stem)) in self._names:
+                raise ThconvError(
+                    f"{self._names[key]} and {rxfilename} would both have the key {key}",
+                    advice="list them under keys of their own in a wav.scp, and give scp:wav.scp",
+                )
+            self._names[key] = rxfilename
+        self._held: dict[str, AudioFile] = {}
+        self._held = {
+            key: self[key]
+            for key, name in self._names.items()
+            if not (can_reread(name) and os.access(name, os.R_OK))
+        }
+
+    def __getitem__(self, key: str) -> AudioFile:
+        if key in self._held:
+            return self._held[key]
+        with open_reader(self._names[key], detect=False) as reader:
+            return read_audio(reader)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 def _whole(find: Callable[[str], Recording | None], key: str) -> tuple[Recording, None]:
