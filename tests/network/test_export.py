@@ -20,8 +20,17 @@ onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
 
+def node_names(graph):
+    for node in graph.node:
+        yield node.name
+        for attribute in node.attribute:
+            yield from node_names(attribute.g)
+
+
 def session(path):
     onnx.checker.check_model(str(path), full_check=True)
+    names = list(node_names(onnx.load(path).graph))
+    assert all(names) and len(set(names)) == len(names)  # as onnxruntime 1.19 and 1.20 insist
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     loaded = onnxruntime.InferenceSession(str(path), options)

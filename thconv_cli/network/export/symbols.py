@@ -135,6 +135,8 @@ class Builder(ArrayOps):
                 needed.update(
                     node.input, *(inner.input for given in node.attribute for inner in given.g.node)
                 )
+        for node in nodes:  # some versions of onnxruntime refuse a graph whose nodes share a name, even none
+            node.name = f"{node.op_type}_{next(self._numbers)}"
         constants = [
             tensor for tensor in self._constants.values() if self._is_outermost and tensor.name in needed
         ]
