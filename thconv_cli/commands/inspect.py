@@ -147,7 +147,7 @@ def main(
     with open_output("-") as output:
         output.write(os.fsencode(as_json(facts, source) if json else as_text(facts, source)))
     if plot:
-        save_plot(facts, source, plot)
+        save_plot(facts, source, plot, found if isinstance(found, Nnet) else None)
         log.info(f"Drew {plot}")
 
 

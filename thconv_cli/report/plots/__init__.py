@@ -7,10 +7,12 @@ from pathlib import PurePath
 
 from ...errors import ThconvError
 from ...formats.streams import open_output
+from ...nnet3.nnet import Nnet
 from ..facts import Facts
 from ..model import ModelFacts
 from ..plan import PlanFacts, example_facts
 from ..text import title
+from ..topology import boxes_of
 from ..wording import shortened
 
 _FORMATS = ("png", "svg", "pdf")
@@ -37,10 +39,11 @@ def check_can_plot(filename: str) -> None:
     try:
         import_module("matplotlib")
     except ImportError as error:
-        raise ThconvError(f"--plot needs matplotlib ({error}): pip install 'thconv[plot]'") from None
+        raise ThconvError(f"a plot needs matplotlib ({error}): pip install 'thconv[plot]'") from None
 
 
-def save_plot(facts: Facts, source: str, filename: str) -> None:
+def save_plot(facts: Facts, source: str, filename: str, nnet: Nnet | None = None) -> None:
+    """Given the network that the facts are of, its topology is drawn beside them."""
     from matplotlib import style
 
     from .convolution import draw_plan
@@ -52,7 +55,11 @@ def save_plot(facts: Facts, source: str, filename: str) -> None:
     picture = BytesIO()
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # it is drawn as a box
-        figure = draw_plan(facts) if isinstance(facts, PlanFacts) else draw_layers(facts)
+        figure = (
+            draw_plan(facts)
+            if isinstance(facts, PlanFacts)
+            else draw_layers(facts, boxes_of(nnet) if nnet else ())
+        )
         figure.suptitle(heading, x=0.01, ha="left", fontsize=12, fontweight="bold")
         figure.savefig(picture, format=_format_of(filename))
     with open_output(filename) as output:

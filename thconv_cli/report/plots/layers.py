@@ -5,27 +5,35 @@ from itertools import cycle
 
 from matplotlib.axes import Axes
 from matplotlib.container import BarContainer
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from ..facts import Layers
 from ..lyra import StackFacts
 from ..network import NetworkFacts
 from ..profile import Profile
+from ..topology import Box
 from ..wording import amount, printable, shortened
 from .colours import BLUE, BY_OPERATION, GREY, PALE_BLUE, SLATE
+from .topology import draw_topology, inches_of
 
 _ROW_INCHES = 0.18
 _MOST_NAMED_ROWS = 200
 _MOST_NAME_CHARACTERS = 40
 
 
-def draw_layers(facts: NetworkFacts | StackFacts) -> Figure:
+def draw_layers(facts: NetworkFacts | StackFacts, boxes: Sequence[Box] = ()) -> Figure:
     names = [shortened(printable(layer.name), _MOST_NAME_CHARACTERS) for layer in facts.layers]
     num_panels = 3 if facts.profile else 2
     inches = 2 + 3.5 * num_panels, 1.7 + _ROW_INCHES * min(len(names), _MOST_NAMED_ROWS)
-    figure = Figure(inches, layout="constrained")
-    panels = figure.subplots(1, num_panels, sharey=True)
+    width, height = inches_of(boxes) if boxes else (0, 0)
+    figure = Figure((inches[0] + width, max(inches[1], height)), layout="constrained")
+    part: FigureBase = figure
+    if boxes:
+        halves = figure.add_gridspec(1, 2, width_ratios=(width, inches[0]))
+        draw_topology(figure.add_subfigure(halves[0]).subplots(), boxes)
+        part = figure.add_subfigure(halves[1])
+    panels = part.subplots(1, num_panels, sharey=True)
     _draw_cost(panels[0], facts)
     _draw_context(panels[1], facts)
     if facts.profile:
@@ -39,7 +47,7 @@ def draw_layers(facts: NetworkFacts | StackFacts) -> Figure:
         axes.tick_params(axis="y", length=0)
         axes.grid(axis="x", color="#e4e4e4")
         axes.set_axisbelow(True)
-    figure.legend(loc="outside lower center", ncols=len(BY_OPERATION) + 2)
+    part.legend(loc="outside lower center", ncols=len(BY_OPERATION) + 2)
     return figure
 
 
