@@ -15,7 +15,7 @@ dir=${EXP_DIR:-$here/exp}
 model=${1:-$dir/final.raw}
 
 echo "1. The model and its inputs"
-[[ -n ${1:-} ]] || "$python" "$here/make_model.py" >"$model"
+[[ -n ${1:-} ]] || thconv init "$here/network.config" "$model"
 rm -f "$dir"/{ivectors,kaldi}.ark
 inputs=(--fit "$model" "ark:$here/../demo/data/feats.ark")
 [[ -z ${2:-} ]] || inputs=("$model" "$2")

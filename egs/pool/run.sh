@@ -14,7 +14,7 @@ dir=${EXP_DIR:-$here/exp}
 model=${1:-$dir/final.raw}
 
 echo "1. The model and its inputs"
-[[ -n ${1:-} ]] || "$python" "$here/../network/make_model.py" >"$model"
+[[ -n ${1:-} ]] || thconv init "$here/../network/network.config" "$model"
 "$python" "$here/../network/make_inputs.py" --fit "$model" "ark:$here/../demo/data/feats.ark" "$dir" 2>>"$dir/log"
 
 echo "2. Live, 30 ms at a time"
