@@ -1,4 +1,4 @@
-"""Fixtures for all tests: the shared folder, real Kaldi, and running `thconv`."""
+"""Fixtures for all tests: outside conformance cases, real Kaldi, and running `thconv`."""
 
 import fcntl
 import io
@@ -17,10 +17,10 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import outside
 from thconv_cli.commands.main import run
 
 ROOT = Path(__file__).resolve().parents[1]
-NO_SHARED = "../shared is not there"
 
 settings.register_profile(
     "thconv",
@@ -58,11 +58,10 @@ class Result:
 
 @pytest.fixture(scope="session")
 def shared():
-    """The folder of conformance cases and models that lies beside the checkout."""
-    folder = ROOT.parent / "shared"
-    if not (folder / "conformance").is_dir():
-        pytest.skip(NO_SHARED)
-    return folder
+    """The folder that --conformance names."""
+    if not outside.FOLDER.is_dir():
+        pytest.skip(outside.ABSENT)
+    return outside.FOLDER
 
 
 @pytest.fixture(scope="session")
@@ -176,9 +175,22 @@ def torch_option(torch_device):
     return "--backend=torch" if torch_device == "cpu" else "--use-gpu=yes"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--conformance", metavar="DIR", help="also check the outside conformance cases in DIR")
+
+
+def pytest_configure(config):
+    if name := config.getoption("conformance"):
+        outside.FOLDER = (config.invocation_params.dir / name).resolve()
+        if not (outside.FOLDER / "conformance").is_dir():
+            raise pytest.UsageError(f"--conformance={name} holds no folder named conformance")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """With `--dist=loadgroup` one worker takes all the tests on Slurm, so that it starts once."""
+    if not outside.FOLDER.is_dir():
+        items[:] = _with_outside_tests_skipped(items)
+    # With `--dist=loadgroup` one worker takes all the tests on Slurm, so that it starts once.
     if config.pluginmanager.has_plugin("xdist"):
         for item in items:
             if "slurm" in item.fixturenames:
@@ -197,18 +209,32 @@ def pytest_make_collect_report():
 
 
 def pytest_terminal_summary(terminalreporter):
-    if count := sum(map(_lacks_shared, terminalreporter.stats.get("skipped", []))):
-        terminalreporter.write_line(f"{count} conformance tests did not run: {NO_SHARED}", yellow=True)
+    if count := sum(map(_lacks_outside_cases, terminalreporter.stats.get("skipped", []))):
+        line = f"Skipped test functions that check outside cases: {count}. --conformance=DIR runs them all."
+        terminalreporter.write_line(line, yellow=True)
 
 
-def _lacks_shared(report):
-    return report.longrepr[-1].endswith(NO_SHARED)
+def _with_outside_tests_skipped(items):
+    """Many take their cases from the folder, so they cannot be counted. Each function is left as one skip."""
+    seen = set()
+    for item in items:
+        reasons = [mark.kwargs.get("reason", "") for mark in item.iter_markers("skip")]
+        if "shared" in item.fixturenames or any("empty parameter set" in reason for reason in reasons):
+            if (function := (item.path, item.originalname)) in seen:
+                continue
+            seen.add(function)
+            item.add_marker(pytest.mark.skip(reason=outside.ABSENT), append=False)
+        yield item
+
+
+def _lacks_outside_cases(report):
+    return report.longrepr[-1].endswith(outside.ABSENT)
 
 
 def _no_skips_in_ci(report):
-    """CI has all but a GPU and, in a plain clone, ../shared. Any other skip is a check that has gone."""
+    """CI has all but a GPU and perhaps the outside cases. Any other skip is a check that has gone."""
     in_ci = os.environ.get("CI") == "true"
-    if in_ci and report.skipped and not hasattr(report, "wasxfail") and not _lacks_shared(report):
+    if in_ci and report.skipped and not hasattr(report, "wasxfail") and not _lacks_outside_cases(report):
         report.outcome = "failed"
-        report.longrepr = f"in CI a test may skip only for want of a GPU or ../shared. {report.longrepr[-1]}"
+        report.longrepr = f"in CI only a GPU test or an outside case may skip. {report.longrepr[-1]}"
     return report

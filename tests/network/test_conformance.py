@@ -1,16 +1,16 @@
 """Recipe networks against the answers that real Kaldi gave."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+from tests import outside
 from thconv_cli import read_network
 
 from .helpers import assert_close, assert_same_table, entries, save
 
-FOLDER = Path(__file__).resolve().parents[3] / "shared/conformance/networks"
+FOLDER = outside.FOLDER / "conformance/networks"
 CASES = [
     pytest.param(path.parent, case, id=f"{path.parent.name}-{case['name']}")
     for path in sorted([*FOLDER.glob("*/cases.json"), *FOLDER.parent.glob("recurrent/*/cases.json")])

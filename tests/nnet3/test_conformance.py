@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.conftest import ROOT
+from tests import outside
 from thconv_cli import read_object
 
-CONFORMANCE = ROOT.parent / "shared/conformance"
+CONFORMANCE = outside.FOLDER / "conformance"
 MODELS = [
     str(path.relative_to(CONFORMANCE))
     for folder in ("networks", "recurrent", "audio")
@@ -18,7 +18,7 @@ MODELS = [
 ]
 
 
-@pytest.mark.parametrize("name", MODELS or ["none"])
+@pytest.mark.parametrize("name", MODELS)
 def test_a_model_comes_back_byte_for_byte(shared, thconv, name):
     data = (CONFORMANCE / name).read_bytes()
     binary = data.startswith(b"\0B")
@@ -28,7 +28,7 @@ def test_a_model_comes_back_byte_for_byte(shared, thconv, name):
         assert thconv("copy", f"--binary={binary}", "-", "-", stdin=copied).stdout == data
 
 
-@pytest.mark.parametrize("name", MODELS or ["none"])
+@pytest.mark.parametrize("name", MODELS)
 def test_kaldi_reads_our_other_form_as_it_reads_the_original(shared, kaldi, thconv, workdir, name):
     path, program = CONFORMANCE / name, "nnet3-am-copy" if name.endswith(".mdl") else "nnet3-copy"
     thconv("copy", f"--binary={not path.read_bytes().startswith(bytes(1))}", path, "ours")
@@ -45,7 +45,7 @@ def test_kaldi_reads_our_other_form_as_it_reads_the_original(shared, kaldi, thco
                 np.testing.assert_allclose(ours.fields[token], value, rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name.endswith(".mdl")] or ["none"])
+@pytest.mark.parametrize("name", [name for name in MODELS if name.endswith(".mdl")])
 def test_the_counts_and_the_raw_network_of_an_acoustic_model(shared, kaldi, thconv, workdir, name):
     nnet, info = read_object(CONFORMANCE / name), kaldi("nnet3-am-info", CONFORMANCE / name).decode()
     assert f"number of pdfs {nnet.num_pdfs}\n" in kaldi("am-info", CONFORMANCE / name).decode()

@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from tests.conftest import ROOT, Result
 
 from .helpers import assert_did_the_work, assert_same_text, script
+from .small_system import write_small_system
 
 
 @pytest.fixture
@@ -36,11 +38,17 @@ def real(kaldi, stand_in):
     return lambda *args, **more: stand_in(*args, PATH=f"{folder}:{os.environ['PATH']}", **more)
 
 
+@pytest.fixture(scope="session")
+def small_system(kaldi, tmp_path_factory):
+    with chdir(folder := tmp_path_factory.mktemp("system")):
+        write_small_system(kaldi)
+    return folder
+
+
 @pytest.fixture
-def decode_folder(shared, kaldi, workdir):
-    """The working folder holds a small trained model, with its graphs, features and i-vectors."""
-    for path in (shared / "conformance/audio/decode").iterdir():
-        shutil.copyfile(path, path.name)
+def decode_folder(small_system, workdir):
+    """The working folder holds a small model, with its graphs, features and i-vectors."""
+    shutil.copytree(small_system, workdir, dirs_exist_ok=True)
 
 
 @pytest.fixture

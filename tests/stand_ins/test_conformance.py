@@ -1,8 +1,9 @@
-"""The stand-ins beside the real programs: the shared cases, and the command lines of Kaldi's steps."""
+"""The stand-ins beside the real programs: on outside cases, and the command lines of Kaldi's steps."""
 
 import gzip
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -44,7 +45,9 @@ def scripts(decode_folder, kaldi):
 
 
 @pytest.mark.parametrize("number", range(NUM_CASES))
-def test_shared_cases(decode_folder, beside_kaldi, number):
+def test_cases_on_a_trained_model(shared, beside_kaldi, number):
+    for path in (shared / "conformance/audio/decode").iterdir():
+        shutil.copyfile(path, path.name)
     cases = json.loads(Path("cases.json").read_text())
     assert len(cases) == NUM_CASES
     log = beside_kaldi(cases[number]["program"], *cases[number]["args"]).stderr
@@ -63,13 +66,21 @@ def test_the_command_lines_of_kaldis_steps(scripts, stand_in, real, kaldi, step)
     assert_same_text(*results)
 
 
-def test_batch_lattices_are_equivalent(scripts, stand_in, real, kaldi):
-    """That is decode.sh with --use-gpu true. Kaldi's has the same paths, with weights on other arcs."""
-    line = f"nnet3-latgen-faster-batch --num-threads=2 {ONLINE} {CONTEXT} {SEARCH} final.mdl HCLG.fst"
-    assert_did_the_work(stand_in(*line.split(), "scp:feats.scp", "ark:ours"))
-    real(*line.split(), "scp:feats.scp", "ark:theirs")
-    log = real("lattice-equivalent", "--delta=0.01", "ark:theirs", "ark:ours").stderr
-    assert "4 were equivalent" in log
+@pytest.mark.parametrize("period", [10, 3, 25])
+def test_batch_lattices_have_the_same_best_paths(scripts, stand_in, real, kaldi, period):
+    """That is decode.sh with --use-gpu true. Kaldi's has weights on other arcs, and prunes otherwise.
+
+    The i-vectors have a period of 10. With another, Kaldi's program leaves rows unused or repeats the last.
+    """
+    options = f"--num-threads=2 {ONLINE} --online-ivector-period={period} {CONTEXT} {SEARCH}"
+    results = []
+    for run in real, stand_in:
+        result = run(*f"nnet3-latgen-faster-batch {options} final.mdl HCLG.fst scp:feats.scp ark:-".split())
+        paths = kaldi("lattice-to-nbest", "--n=10", "ark:-", "ark:-", stdin=result.stdout)
+        kaldi("nbest-to-linear", "ark:-", *(f"ark,t:{part}" for part in "abcd"), stdin=paths)
+        results.append(b"".join(Path(part).read_bytes() for part in "abcd"))
+    assert_did_the_work(result)
+    assert_same_text(*results)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ ALIGN = ("nnet3-align-compiled", *IVECTORS, "final.mdl")
     [
         ((*DECODE, "ark:head -c 40000 feats.ark |", *WORDS), ["ann_1", "ann_2"]),
         ((*DECODE, "ark:cat feats.ark; exit 3 |", *WORDS), ["ann_1", "ann_2", "bob_1", "bob_2"]),
-        ((*ALIGN, "ark:head -c 1000 graphs.fsts |", "ark:feats.ark", "ark,t:-"), ["ann_1"]),
+        ((*ALIGN, "ark:head -c 600 graphs.fsts |", "ark:feats.ark", "ark,t:-"), ["ann_1"]),
         ((*ALIGN, "ark:graphs.fsts", "ark:absent", "ark,t:-"), []),
     ],
 )
