@@ -68,11 +68,13 @@ def users_folder(workdir, kaldi, program, monkeypatch):
     write("ivector_extractor.conf", extraction_config("vosk-model/ivector"))
 
 
-# tests/pytorch runs the examples of torch.md, and checks that the model learns.
+# tests/pytorch runs the example of torch.md.
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if examples(page) and page.name != "torch.md"], ids=lambda page: page.name
 )
 def test_the_examples_run(users_folder, rng, page):
+    if page.name == "training.md":
+        pytest.importorskip("torch")
     feats = rng.random((30, 40), np.float32)
     save("ark,scp:feats.ark,feats.scp", [("utt", feats)])
     layers = thconv_cli.ConditioningWeights.read("lyra/wavegru").layers

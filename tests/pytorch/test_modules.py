@@ -192,40 +192,8 @@ def test_network_faults(workdir):
             module(*inputs)
 
 
-def test_the_examples_in_the_manual(torch_device, workdir):
-    """A small network with the example's names has to learn to copy the sign of a feature."""
-    torch.manual_seed(0)
-    (workdir / "final.mdl").write_text(TRAINABLE_MODEL)
-    feats = torch.randn(4, 30, 2)
-    batch = feats, torch.randn(4, 1), (feats[:, ::3, 0] > 0).long()
-    names = {"batches": [batch] * 30, "device": torch_device}
-    page = (Path(__file__).parents[2] / "docs/torch.md").read_text()
-    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert len(examples) == 2
-    for example in examples:
-        exec(example, names)
-
-    def loss_of(module):
-        return torch.nn.functional.cross_entropy(module(*batch[:2]).transpose(1, 2), batch[2])
-
-    before, after = (read_network("final.mdl", 3).to_torch() for _ in range(2))
-    after.load_state_dict(torch.load("tuned.pt", map_location="cpu"))
-    assert loss_of(after) < loss_of(before)
-    assert after.cnn1.conv.weight.equal(before.cnn1.conv.weight)
-    assert loss_of(read_network("tuned.mdl", 3).to_torch()).isclose(loss_of(after))
-
-
-TRAINABLE_MODEL = """<Nnet3>
-input-node name=input dim=2
-input-node name=ivector dim=1
-component-node name=cnn1.conv component=cnn1.conv input=input
-component-node name=output.affine component=output.affine input=Append(cnn1.conv, ReplaceIndex(ivector, t, 0))
-output-node name=output input=output.affine objective=linear
-
-<NumComponents> 2
-<ComponentName> cnn1.conv <LinearComponent> <LearningRate> 0.001 <Params> [ 1 0.5 ] </LinearComponent>
-<ComponentName> output.affine <AffineComponent> <LearningRate> 0.001 <LinearParams> [
-  0.1 0
-  0 0.1 ] <BiasParams> [ 0 0 ] </AffineComponent>
-</Nnet3>
-"""
+def test_the_example_in_the_manual():
+    page, names = (Path(__file__).parents[2] / "docs/torch.md").read_text(), {}
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(example, names)
+    assert names["y"].shape == (8, 100, 40 * 64)

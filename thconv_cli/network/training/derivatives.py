@@ -50,8 +50,10 @@ class Derivatives:
                 raise ThconvError(
                     f"the output derivative has the shape {output_deriv.shape}, but needs {tuple(y.shape)}"
                 )
-            if y.requires_grad:
-                y.backward(torch.tensor(output_deriv, device=self._device))
+            if (
+                y.requires_grad
+            ):  # Given the derivative itself, `backward` would import SymPy to check its shape.
+                (y * torch.tensor(output_deriv, device=self._device)).sum().backward()
         self._count += 1
         if self._count % _MOST_IN_FLOAT32 == 0:
             self._carry()
