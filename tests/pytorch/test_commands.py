@@ -170,3 +170,12 @@ def test_the_next_batch_is_read_during_this_one_and_no_more(workdir):
 def test_allow_tf32_reaches_torch(thconv, commands, products, name, allowed):
     thconv(*commands[name], "--backend=torch", *["--allow-tf32"] * allowed)
     assert products.in_tf32 == {allowed}
+
+
+@pytest.mark.parametrize("name", ["compute", "compute-xvector"])
+@pytest.mark.parametrize(
+    ("options", "allowed"), [("true", True), ("false", False), ("true --allow-tf32=false", False)]
+)
+def test_kaldis_name_for_allow_tf32(thconv, commands, products, name, options, allowed):
+    thconv(*commands[name], "--backend=torch", *f"--cuda-use-tf32-compute={options}".split())
+    assert products.in_tf32 == {allowed}

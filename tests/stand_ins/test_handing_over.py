@@ -51,6 +51,7 @@ REASONS = {
     "is a table, not one graph": (f"{LATGEN}-batch", *IVECTORS, "final.mdl", "ark:-", *FILES),
     "two inputs are stdin": (ALIGN, *IVECTORS, "final.mdl", "ark:-", "ark:-", "ark:out"),
     "would not pass on": (*DECODE, "ark:cat /dev/fd/63 |", "ark:out"),
+    "--use-gpu=wait": ("nnet3-compute-batch", "--use-gpu=wait", *IVECTORS, "final.mdl", *FILES),
     "is not a table": ("nnet3-compute", *IVECTORS, "final.mdl", FILES[0], "out"),
 }
 

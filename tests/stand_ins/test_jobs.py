@@ -1,6 +1,7 @@
 """How a job ends, the variables that steer it, and installing the stand-ins."""
 
 import os
+import re
 import signal
 import subprocess
 import time
@@ -13,6 +14,7 @@ from thconv_cli.commands.stand_ins import command_line
 from thconv_cli.commands.stand_ins.programs import PROGRAMS
 
 from .helpers import DECODE, IVECTORS, assert_did_the_work, keys_of, script
+from .small_system import LENGTHS
 
 WORDS = ("ark:/dev/null", "ark,t:-")
 ALIGN = ("nnet3-align-compiled", *IVECTORS, "final.mdl")
@@ -87,18 +89,34 @@ def test_the_model_is_read_once(decode_folder, stand_in):
     "wanted, driver, visible, added",
     [
         ("yes", "/absent", "0", ["--use-gpu=no"]),
-        ("wait", "/", "", ["--use-gpu=no"]),
+        ("optional", "/", "", ["--use-gpu=no"]),
+        ("wait", "/", "", []),
         ("yes", "/", "0", ["--use-gpu=optional"]),
         ("wait", "/", "0", []),
         ("no", "/", "0", []),
     ],
 )
-def test_a_gpu_is_never_insisted_on(monkeypatch, wanted, driver, visible, added):
+def test_only_wait_insists_on_a_gpu(monkeypatch, wanted, driver, visible, added):
     monkeypatch.setattr(command_line, "_GPU_DRIVERS", [driver])
     monkeypatch.setattr(command_line, "find_spec", lambda name: name)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     monkeypatch.delenv("THCONV_OPTIONS", raising=False)
     assert command_line.added_options([f"--use-gpu={wanted}"]) == added
+
+
+def test_no_stand_in_takes_a_gpu_unasked(monkeypatch):
+    monkeypatch.setattr(command_line, "_may_have_gpu", lambda: True)
+    monkeypatch.delenv("THCONV_OPTIONS", raising=False)
+    for program in PROGRAMS.values():
+        options = [*program.defaults, *command_line.added_options(list(program.defaults))]
+        assert not any("gpu" in option for option in options)
+
+
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if "latgen" in name])
+def test_the_real_time_factor_counts_input_frames(decode_folder, stand_in, name):
+    log = stand_in(name, *DECODE[1:], "ark:feats.ark", "ark:/dev/null").stderr
+    [(seconds, factor)] = re.findall(r"Time taken (\S+)s: real-time factor .* is (\S+)", log)
+    assert 100 * float(seconds) / float(factor) == pytest.approx(sum(LENGTHS.values()), rel=0.02)
 
 
 def test_installed_stand_ins_need_no_checkout_and_no_thconv_on_path(decode_folder, stand_in, thconv):

@@ -93,9 +93,23 @@ def ignored(kind: click.ParamType, names: Iterable[str]) -> Decorator:
     return decorate
 
 
+def _as_tf32(ctx: click.Context, param: click.Parameter, allowed: bool | None) -> None:
+    """Kaldi's name for --allow-tf32, which wins if both are given."""
+    if allowed:
+        ctx.default_map = {**(ctx.default_map or {}), "allow_tf32": "true"}
+
+
 def ignored_compiler_options(function: Any) -> Any:
     """The switches of Kaldi's compiler and debugger, and those that its CUDA builds add."""
-    ignored(BOOL, ["cuda-use-tensor-cores", "cuda-use-tf32-compute", "cuda-cache-memory"])(function)
+    click.option(
+        "--cuda-use-tf32-compute",
+        type=BOOL,
+        hidden=True,
+        expose_value=False,
+        is_eager=True,
+        callback=_as_tf32,
+    )(function)
+    ignored(BOOL, ["cuda-use-tensor-cores", "cuda-cache-memory"])(function)
     ignored(click.FLOAT, ["cuda-memory-proportion", "cuda-num-subregions"])(function)
     switches = [f"optimization.{name}" for name in _OPTIMIZATION_SWITCHES.split()]
     numbers = [f"optimization.{name}" for name in _OPTIMIZATION_NUMBERS.split()]

@@ -87,16 +87,16 @@ def is_among(option: str, names: str) -> bool:
 
 
 def added_options(options: list[str]) -> list[str]:
-    """What follows the network's `options`, and so wins: THCONV_OPTIONS, and a --use-gpu that can be met."""
+    """What follows the network's `options`, and so wins: THCONV_OPTIONS, and a milder --use-gpu=yes."""
     try:
         added = shlex.split(os.environ.get("THCONV_OPTIONS", ""))
     except ValueError as error:
         raise ThconvError(f"THCONV_OPTIONS cannot be split into words: {error}") from None
     added = [setting.argument for setting in read_settings(added)] + added
     *_, wanted = "no", *values_of("--use-gpu", options + added)
-    if wanted in ("yes", "optional", "wait") and not _may_have_gpu():
-        return [*added, "--use-gpu=no"]
-    return [*added, "--use-gpu=optional"] if wanted == "yes" else added
+    if wanted in ("yes", "optional"):  # recipes say yes to a CPU build of Kaldi too, which ignores it
+        return [*added, f"--use-gpu={'optional' if _may_have_gpu() else 'no'}"]
+    return added
 
 
 def _may_have_gpu() -> bool:

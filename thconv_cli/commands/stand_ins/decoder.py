@@ -7,13 +7,15 @@ decoder counts as failed.
 
 import fcntl
 import os
+import re
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
-from subprocess import Popen, TimeoutExpired
-from typing import NamedTuple
+from subprocess import PIPE, Popen, TimeoutExpired
+from threading import Thread
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -29,6 +31,7 @@ from .real_program import users_environment
 
 _PIPE_BYTES = 1 << 20  # the most that Linux allows by default; a second of speech has nearly as much
 _SECONDS_TO_STOP = 1.0
+_REAL_TIME_FACTOR = re.compile(rb"(real-time factor .*frames/sec is )([0-9][0-9.e+-]*)")
 _NOTHING = np.zeros((0, 0), np.float32)
 
 
@@ -37,6 +40,7 @@ class Search(NamedTuple):
     transitions: TransitionModel
     graph: str  # one for all utterances, or a table
     outputs: list[str]
+    step: int  # input frames for each row of scores
 
 
 def decode(search: Search, rspecifier: str, work: Work, strict: bool) -> int:
@@ -89,6 +93,8 @@ def _running(search: Search) -> Iterator[tuple[Popen[bytes], Callable[[str, byte
     finally:
         for descriptor in reading:
             os.close(descriptor)
+    relay = Thread(target=_relay_log, args=(decoder.stderr, search.step), daemon=True)
+    relay.start()
     if sys.platform == "linux":
         with suppress(OSError):
             fcntl.fcntl(scores, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
@@ -117,6 +123,7 @@ def _running(search: Search) -> Iterator[tuple[Popen[bytes], Callable[[str, byte
         with suppress(TimeoutExpired):
             decoder.wait(_SECONDS_TO_STOP)
         decoder.kill()
+        relay.join(_SECONDS_TO_STOP)  # longer only if a command of the decoder's has outlived it
         feeder.shutdown(wait=False, cancel_futures=True)
 
 
@@ -127,9 +134,17 @@ def _start(search: Search, model: int, graphs: int, scores: int) -> Popen[bytes]
     for descriptor in (model, graphs, scores):
         os.set_inheritable(descriptor, True)
     try:
-        return Popen([*search.command, *arguments], env=users_environment(), close_fds=False)
+        return Popen([*search.command, *arguments], stderr=PIPE, env=users_environment(), close_fds=False)
     except OSError as error:
         raise ThconvError(f"cannot run {search.command[0]}: {error.strerror}") from None
+
+
+def _relay_log(lines: IO[bytes], step: int) -> None:
+    """The decoder takes each row of scores for 10 ms, so its real-time factor is `step` times too large."""
+    with lines:
+        for line in lines:
+            with suppress(OSError):  # a lost log must not stop the decoder
+                _write(2, _REAL_TIME_FACTOR.sub(lambda m: b"%s%g" % (m[1], float(m[2]) / step), line))
 
 
 def _write(descriptor: int, data: bytes) -> None:

@@ -61,7 +61,8 @@ class Job:
             if nnet.num_pdfs != (dim := self._network.output_dim):
                 raise ThconvError(f"{nnet.name} has {nnet.num_pdfs} pdfs, but its network has {dim} outputs")
             command = [decoder, *search_options, f"--acoustic-scale={self.settings['acoustic_scale']}"]
-            self._search = Search(command, nnet.acoustic_model.transitions, graph[0], outputs)
+            step = self.settings["frame_subsampling_factor"]
+            self._search = Search(command, nnet.acoustic_model.transitions, graph[0], outputs, step)
 
     def run(self) -> int:
         """Do it, once, and return Kaldi's exit status."""

@@ -31,9 +31,10 @@ _LATTICES = """verbose print-args allow-partial beam beam-delta delta determiniz
     minimize phone-determinize prune-interval word-determinize word-symbol-table"""
 _DECODING = ("--acoustic-scale=0.1", "--use-priors=true")
 
+# Four of Kaldi's default to --use-gpu=yes. A stand-in takes a GPU only when it is asked to.
 PROGRAMS = {
-    "nnet3-compute": Program(_COMPUTE, defaults=("--use-gpu=yes",), takes_own_options=True),
-    "nnet3-compute-batch": Program(f"{_COMPUTE} {_BATCH}", defaults=("--use-gpu=yes",), chunks="batch"),
+    "nnet3-compute": Program(_COMPUTE, takes_own_options=True),
+    "nnet3-compute-batch": Program(f"{_COMPUTE} {_BATCH}", chunks="batch"),
     "nnet3-xvector-compute": Program(
         f"{_CHUNKED} {_GPU} {_XVECTOR}", command="compute-xvector", takes_own_options=True
     ),
@@ -62,7 +63,7 @@ PROGRAMS = {
     "nnet3-latgen-faster-batch": Program(
         f"{_CHUNKED} {_IVECTORS} {_GPU} {_BATCH} num-threads",
         (4,),
-        (*_DECODING, "--use-gpu=yes"),
+        _DECODING,
         chunks="batch",
         decoder="latgen-faster-mapped-parallel",
         search_options=f"{_LATTICES} num-threads",
@@ -70,7 +71,7 @@ PROGRAMS = {
     "nnet3-align-compiled": Program(
         f"{_CHUNKED} {_IVECTORS} use-gpu",
         (4, 5),
-        (*_DECODING, "--use-gpu=yes"),
+        _DECODING,
         decoder="align-compiled-mapped",
         search_options="verbose print-args beam retry-beam careful self-loop-scale transition-scale",
     ),
