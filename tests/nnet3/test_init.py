@@ -205,6 +205,14 @@ def test_a_base_that_is_an_acoustic_model_gives_a_raw_network(thconv, workdir):
     assert read_object("raw").num_pdfs is None and read_object("raw").nodes["output"].sources == ["tdnn"]
 
 
+def test_lines_for_a_base_need_one_and_must_fit_it(thconv, workdir):
+    thconv("init", "-", "base", stdin=NETWORK.encode())
+    Path("new").write_text("component name=output.affine type=AffineComponent input-dim=5 output-dim=2")
+    assert "name that with --base" in thconv("init", "new", "out", status=1).error
+    error = thconv("init", "--base=base", "new", "out", status=1).error
+    assert "new, line 1: component output.affine: input: it has 4 columns" in error
+
+
 def test_each_seed_gives_its_own_model_every_time(thconv):
     models = [thconv("init", f"--srand={n}", "-", "-", stdin=NETWORK.encode()).stdout for n in (0, 1, -1, 0)]
     assert len(set(models)) == 3 and models[0] == models[3]

@@ -1,6 +1,7 @@
 """`thconv backward` on whole networks, against finite differences of `compute`."""
 
 import gc
+import subprocess
 from pathlib import Path
 from unittest import mock
 
@@ -154,3 +155,11 @@ def test_a_fault_is_named_and_leaves_no_file(thconv, small, arguments, status, c
     Path("conv").write_text("num-filters-in=2 num-filters-out=1 height-in=1 height-out=1 offsets=0,0")
     assert complaint in thconv("backward", *BOTH, *arguments.split(), status=status).error
     assert not Path("deriv").exists() and not Path("dx").exists()
+
+
+def test_without_torch_it_says_what_to_install(program, small):
+    script = "import sys; sys.modules['torch'] = None; from thconv_cli.commands.main import main; main()"
+    done = subprocess.run(
+        [program[0], "-c", script, "backward", *BOTH, *small(1)], capture_output=True, text=True
+    )
+    assert done.returncode == 1 and "pip install 'thconv[torch]'" in done.stderr and not Path("dx").exists()

@@ -87,6 +87,32 @@ def test_gradients_pass_through_the_statistics(workdir, rng, step):
     )
 
 
+def test_a_batch_norm_in_a_recurrence_has_the_statistics_of_each_step(kaldi, workdir, rng):
+    layers = (
+        "a Affine input-dim=10 output-dim=4 < Append(input, IfDefined(Offset(norm, -1)))",
+        "norm BatchNorm dim=4 epsilon=0.1",
+        "out NoOp dim=8 < Append(Offset(norm, -1), norm)",
+    )
+    net, x = network(config(*layers), 3), normal(rng, 9, 7, 6)
+    kaldi("nnet3-compute-from-egs", "start.raw", write_examples(net, [x]), "ark:out")
+    assert_close(array(net.to_torch().train()(torch.tensor(x))).reshape(-1, 8), entries("out")[0][1], 1e-4)
+
+
+@pytest.mark.parametrize("step", [1, 3])
+def test_train_mode_under_autocast(torch_device, workdir, step):
+    torch.manual_seed(0)
+    module, x = (
+        network(NORMALIZED, step).to_torch().to(torch_device).train(),
+        torch.randn(8, 20, 6, device=torch_device),
+    )
+    wanted = array(module(x))
+    with torch.autocast(torch_device):
+        output = module(x)
+    output.float().tanh().sum().backward()
+    assert_close(array(output.float()), wanted, 0.1)
+    assert module.a.weight.grad.isfinite().all() and module.b.norm.scale.dtype == torch.float32
+
+
 def test_a_model_trained_from_scratch_is_the_same_in_kaldi_which_can_train_on(kaldi, workdir, rng):
     torch.manual_seed(0)
     net = network(NORMALIZED.replace("input=c.norm\n", "input=c.norm objective=quadratic\n"), 3)

@@ -53,7 +53,10 @@ def node_dims(nnet: Nnet) -> dict[str, int]:
     }
     for name, node in nnet.nodes.items():
         if node.input:
-            with located(nnet.place_of("node", name)):
+            is_replaced = nnet.is_from_config(node.component) and f"node {name}" not in nnet.places
+            with located(
+                nnet.place_of("component", node.component) if is_replaced else nnet.place_of("node", name)
+            ):
                 width = _width(node.input, dims)
                 _check_input(node, width, meanings.get(node.component))
             dims[name] = dims[name] or width

@@ -1,6 +1,7 @@
 """From a config to a network with random weights, as nnet3-init makes it."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import ThconvError, located
+from ..errors import Option, ThconvError, located
 from ..formats.matrices import Kind
 from ..formats.names import Filename
 from ..formats.text import did_you_mean, numbered_lines
@@ -23,12 +24,15 @@ from .memory import check_fits_in_memory
 from .nnet import Nnet, NodeLine
 
 _KINDS = ("component", "component-node", "input-node", "output-node", "dim-range-node")
+_NOT_OF_ONE_LAYER = re.compile(
+    r"(input|output|dim-range)-node\s|component\s.*\btype=['\"]?(?!TimeHeight)\w+Component"
+)
 _READ_NOTHING = ("DropoutMaskComponent", "ConstantComponent")  # their nodes name themselves as input
 
 
 def is_network_config(lines: Iterable[tuple[int, str]]) -> bool:
-    """One layer's config may hold `component` and `component-node` lines, but no others."""
-    return any(text.split()[0] in _KINDS[2:] for _, text in lines)
+    """That of one layer holds only a convolution, and perhaps `component-node` lines."""
+    return any(_NOT_OF_ONE_LAYER.match(text) for _, text in lines)
 
 
 class NetworkConfig(Record):
@@ -102,7 +106,8 @@ def check_structure(nnet: Nnet) -> None:
     """Refuse nodes that do not fit together, whatever their widths."""
     for kind in ("input-node", "output-node"):
         if not nnet.names_of(kind):
-            raise ThconvError(f"the network has no {kind}", (nnet.name,))
+            advice = f"if the config adds to a model, name that with {Option('base')}"
+            raise ThconvError(f"the network has no {kind}", (nnet.name,), advice)
     for name, node in nnet.nodes.items():
         with located(nnet.place_of("node", name)):
             _check_references(nnet, node)

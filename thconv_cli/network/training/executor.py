@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from math import gcd
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -38,6 +38,13 @@ class Call(Record):
     submodule: Callable[[str], ComponentModule]  # of a component
     feats: Tensor
     allow_tf32: bool
+
+
+class _Pair(NamedTuple):
+    """A ReLU, and the batch-norm that alone reads it."""
+
+    relu: Node
+    norm: Node
 
 
 _current: ContextVar[tuple[Call, Schedule, Chunk]] = ContextVar("call")
@@ -84,13 +91,13 @@ class Executor(Record):
         on_tensors = _on_tensors(self.graph, self.algorithm, list(self._relus_before_batch_norms()))
         return Program.bind(on_tensors, schedule, _Tensors(), self.ivector_dim)
 
-    def _relus_before_batch_norms(self) -> Iterator[tuple[Node, Node]]:
+    def _relus_before_batch_norms(self) -> Iterator[_Pair]:
         readers = count_readers(self.graph)
         for node in self.graph.values():
             if self._type(node) == "BatchNormComponent":
                 source = self.graph[node.edges[0].source]
                 if self._type(source) == "RectifiedLinearComponent" and readers[source.name] == 1:
-                    yield source, node
+                    yield _Pair(source, node)
 
     def _type(self, node: Node) -> str:
         return self.nnet.component_at(node.component).type if _is_called(node) else ""
@@ -102,15 +109,19 @@ def _is_called(node: Node) -> bool:
     return bool(node.component and node.op and (node.op.arrays or is_whole))
 
 
-def _on_tensors(graph: Graph, algorithm: str | None, pairs: Sequence[tuple[Node, Node]] = ()) -> Graph:
-    """The kernels pack weights at each call, which does not pay for the few rows of a recurrence's step."""
+def _on_tensors(graph: Graph, algorithm: str | None, pairs: Sequence[_Pair], in_scan: bool = False) -> Graph:
     pair_of = {node.name: pair for pair in pairs for node in pair}
 
     def changed(node: Node) -> Node:
         if isinstance(node.op, Scan):
-            return replace(node, op=replace(node.op, body=_on_tensors(node.op.body, None)))
+            # The kernels pack weights at each call, which does not pay for the few rows of a step.
+            return replace(node, op=replace(node.op, body=_on_tensors(node.op.body, None, (), in_scan=True)))
         is_ours = _is_called(node) or (node.op and node.op.arrays)
-        return replace(node, op=_OnTensors(node, algorithm, pair_of.get(node.name))) if is_ours else node
+        return (
+            replace(node, op=_OnTensors(node, algorithm, pair_of.get(node.name), in_scan))
+            if is_ours
+            else node
+        )
 
     return {name: changed(node) for name, node in graph.items()}
 
@@ -120,7 +131,8 @@ class _OnTensors(Op):
 
     node: Node
     algorithm: str | None
-    pair: tuple[Node, Node] | None  # a ReLU and the batch-norm that alone reads it, if the node is either
+    pair: _Pair | None  # that it is part of
+    in_scan: bool  # where, as in Kaldi, each step has statistics and masks of its own
 
     def bind(self, site: Site) -> Function:
         op = self.node.op
@@ -150,13 +162,11 @@ class _OnTensors(Op):
     def _call(self, compute: Callable[..., Tensor], times: range, *inputs: Tensor) -> Tensor:
         if not self.node.component:
             return compute(None, *inputs)
-        is_fused = bool(self.pair and _can_fuse(*self.pair))
-        if is_fused and self.pair and self.node is self.pair[0]:
+        is_fused = bool(self.pair and _can_fuse(self.pair))
+        if is_fused and self.pair and self.node is self.pair.relu:
             return inputs[0]
-        holder, visit = (
-            _call().submodule(self.node.component),
-            Visit(compute, times, partial(_needed, self.node), is_fused),
-        )
+        visit = Visit(compute, times, lambda: None if self.in_scan else _needed(self.node), is_fused)
+        holder = _call().submodule(self.node.component)
         return holder(*(x.transpose(0, 1) for x in inputs), visit=visit).transpose(0, 1)
 
 
@@ -165,10 +175,10 @@ def _needed(node: Node) -> np.ndarray | None:
     return _needed_frames(schedule, chunk.window, chunk.outputs).get(node.name)
 
 
-def _can_fuse(relu: Node, norm: Node) -> bool:
+def _can_fuse(pair: _Pair) -> bool:
     """Whether the batch-norm may do the ReLU's work too, which saves time and memory. No hook may miss it."""
-    holders = [_call().submodule(node.component) for node in (relu, norm)]
-    return holders[1].training and _needed(norm) is None and not any(holder.has_hooks for holder in holders)
+    relu, norm = (_call().submodule(node.component) for node in pair)
+    return norm.training and _needed(pair.norm) is None and not (relu.has_hooks or norm.has_hooks)
 
 
 def _call() -> Call:
