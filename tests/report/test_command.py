@@ -140,7 +140,8 @@ def test_the_walk_through_compilation_is_what_the_commands_print(thconv, workdir
     commands = re.findall(r"^thconv (.*)$", page, re.MULTILINE)
     printed = b"".join(thconv(*shlex.split(command)).stdout for command in commands).decode()
     quoted = re.findall(r"^```text\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
-    assert len(quoted) >= 7
+    stages = re.findall(r"^\d\. `(\w+)`", page, re.MULTILINE)
+    assert quoted and stages == re.findall(r"Stage \d: (\w+)", printed)
     for block in quoted:
         assert block in printed
 
