@@ -189,7 +189,9 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     if not outside.FOLDER.is_dir():
-        items[:] = _with_outside_tests_skipped(items)
+        kept = list(_with_outside_tests_skipped(items))
+        config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+        items[:] = kept
     # With `--dist=loadgroup` one worker takes all the tests on Slurm, so that it starts once.
     if config.pluginmanager.has_plugin("xdist"):
         for item in items:
