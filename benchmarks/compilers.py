@@ -22,7 +22,7 @@ from pathlib import Path
 from harness import hardware, print_table, with_threads
 
 ROOT = Path(__file__).resolve().parents[1]
-ROUNDS, REPEATS = 3, 3
+ROUNDS, REPEATS = 6, 2
 
 
 def workloads() -> dict[str, Callable[[], object]]:
