@@ -13,7 +13,7 @@ ORDERS = {
     "thconv_cli": """errors records arguments formats tables plan nnet3 backends walk layer network
         lyra features folder report commands *""",
     "thconv_cli.formats": "* tables",
-    "thconv_cli.network": "limits ops graph compiled offline live training export *",
+    "thconv_cli.network": "limits ivectors ops graph compiled offline live job training export *",
     "thconv_cli.commands": "common *",
 }
 

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from .lyra.conditioning import Conditioning as Conditioning
     from .lyra.weights import ConditioningWeights as ConditioningWeights
     from .network.creation import init_network as init_network
-    from .network.live.stream import Stream as Stream
-    from .network.live.stream import StreamPool as StreamPool
+    from .network.live.streams import Stream as Stream
+    from .network.live.streams import StreamPool as StreamPool
     from .network.network import Network as Network
     from .network.network import read_network as read_network
     from .nnet3.objects import read_object as read_object
@@ -56,7 +56,7 @@ _EXPORTS = {
     "lyra.weights": ["ConditioningWeights"],
     "network.creation": ["init_network"],
     "network.network": ["Network", "read_network"],
-    "network.live.stream": ["Stream", "StreamPool"],
+    "network.live.streams": ["Stream", "StreamPool"],
     "plan.compile": ["compile_grid"],
     "plan.computation": ["ConvolutionComputation", "ConvolutionStep"],
     "plan.grid": ["get_computation_io", "get_indexes_for_computation"],

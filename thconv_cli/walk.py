@@ -113,8 +113,7 @@ class Walk:
 
 def _is_slow(table: Entries, work: Work) -> bool:
     """Whether to close the batch, since the writer of a pipe may be waiting for these results."""
-    source = table.source if isinstance(table, Table) and not work.batching.overlaps else None
-    return bool(source and not source.has_more_within(_SECONDS_TO_WAIT))
+    return isinstance(table, Table) and not work.batching.overlaps and not table.is_ready(_SECONDS_TO_WAIT)
 
 
 def _outcomes(work: Work, batch: list[tuple[str, Any]]) -> deque[tuple[str, Any]]:

@@ -43,7 +43,7 @@ def damaged(value):
             value.astype(float),
             None,
         )
-        for place in np.ndindex(value[:3].shape) if value.dtype == np.int32 else ():
+        for place in np.ndindex(value[:3].shape) if value.dtype.kind == "i" else ():
             for number in numbers:
                 other = value.copy()
                 other[place] = number

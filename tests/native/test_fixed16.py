@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from thconv_cli.backends import get_backend
-from thconv_cli.backends.base import Epilogue
+from thconv_cli.backends.kernel import Epilogue
 
 from .cases import exact_passes, make_computation, operands
 

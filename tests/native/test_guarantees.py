@@ -9,7 +9,7 @@ import pytest
 
 from thconv_cli import ThconvError
 from thconv_cli.backends import get_backend
-from thconv_cli.backends.base import Epilogue
+from thconv_cli.backends.kernel import Epilogue
 from thconv_cli.backends.native import memory
 
 from ..conftest import ROOT

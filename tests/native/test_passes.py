@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from benchmarks.suite import LAYERS, Dense, relative_error
 from thconv_cli import Convolution, ConvolutionStep
-from thconv_cli.backends.base import Epilogue
+from thconv_cli.backends.kernel import Epilogue
 from thconv_cli.backends.native import choice
 from thconv_cli.backends.native.axis import axis_algorithm
 from thconv_cli.backends.stencil import find_stencil

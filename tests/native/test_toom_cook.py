@@ -7,13 +7,16 @@ import pytest
 from thconv_cli.backends.native.toom_cook import POINTS, compiled_matrices, toom_cook
 
 
-@pytest.mark.parametrize(("n", "m"), [(n, m) for n in POINTS for m in range(2, n)])
-def test_the_matrices_filter_exactly(n, m):
+@pytest.mark.parametrize(
+    ("n", "taps", "m"), [(n, r, m) for n in POINTS for r in range(2, n) for m in range(1, n - r + 2)]
+)
+def test_the_matrices_filter_exactly(n, taps, m):
     """In rational arithmetic, output i has the term g[k] * d[j] once if j = i + k, and else not at all."""
-    taps = n - m + 1
-    inputs, weights, outputs = toom_cook(m, taps, [Fraction(point) for point in POINTS[n]])
-    for i, k, j in product(range(m), range(taps), range(n)):
-        assert sum(outputs[i][p] * weights[p][k] * inputs[p][j] for p in range(n)) == (j == i + k)
+    points, used = [Fraction(point) for point in POINTS[n]], m + taps - 1
+    inputs, weights, outputs = toom_cook(m, taps, points)
+    assert weights == toom_cook(n - taps + 1, taps, points).weights[:used]
+    for i, k, j in product(range(m), range(taps), range(used)):
+        assert sum(outputs[i][p] * weights[p][k] * inputs[p][j] for p in range(used)) == (j == i + k)
 
 
 def test_the_compiled_matrices_are_exact_in_float32():

@@ -108,7 +108,9 @@ def test_a_recipe_network_is_all_convolutions_after_its_inputs(shared):
     network = read_network(FOLDER / "librispeech_cnn_tdnn/final.mdl", 3)
     names = list(network.optimised)
     layers = names[names.index("cnn1.conv") : -1]
-    assert set(layers) <= set(network.program.kernels) and not any("xent" in name for name in names)
+    assert set(layers) <= set(network.bind(network.optimised, network.schedule).kernels) and not any(
+        "xent" in name for name in names
+    )
     assert network.optimised["tdnnf9.affine"].fused[:2] == ("tdnnf9.relu", "tdnnf9.batchnorm")
     assert len(network.optimised["tdnnf9.affine"].edges) == 2  # the second is the residual
     steps = {name: grid.step for name, grid in network.schedule.grids.items()}

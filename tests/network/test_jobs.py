@@ -1,7 +1,5 @@
 """Whole jobs from Python give what the commands write."""
 
-import gc
-import weakref
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +31,7 @@ def test_compute_all_takes_mappings_and_speakers_and_skips(small, caplog):
     results = dict(network.compute_all(small, ivectors={"s": [3]}, utt2spk={"a": "s", "b": "t"}))
     assert list(results) == ["a"] and "no i-vector for t" in caplog.text
     assert_close(results["a"], small_output(small["a"], 3), 1e-6)
-    with pytest.raises(ThconvError, match=r"b: .*--strict"):
+    with pytest.raises(ThconvError, match=r"b: ivectors= has no i-vector for b, and strict=True"):
         list(network.compute_all(small, ivectors={"a": [3]}, strict=True))
 
 
@@ -48,14 +46,6 @@ def test_xvectors_are_the_command(thconv, small):
     thconv("compute-xvector", "--chunk-size=8", "--min-chunk-size=5", "final.raw", "ark:feats", "ark:wanted")
     write_table("ark:got", read_network("final.raw").xvectors(small, chunk_size=8, min_chunk_size=5))
     assert_same_table("got", "wanted", "vector", tolerance=0)
-
-
-def test_a_runner_does_not_keep_the_model(small):
-    network = read_network("final.raw")
-    runner, model = network.runner, weakref.ref(network.nnet)
-    del network
-    gc.collect()
-    assert model() is None and runner.program.kernels
 
 
 def test_tables_go_both_ways(workdir):

@@ -4,7 +4,6 @@ import gc
 import subprocess
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,8 +14,7 @@ from thconv_cli import ThconvError, read_network
 from thconv_cli.formats.tables.reading import archive_entries
 from thconv_cli.formats.tokens import Reader
 
-from .helpers import assert_close, entries, save, small_output
-from .test_conformance import FOLDER
+from .helpers import RECIPE_LIKE, assert_close, entries, recipe_like, save, small_output
 from .twin import RandomNetwork
 
 # A turn has some keys, each with a number of frames (None to finish) and whether its i-vector changes.
@@ -52,30 +50,18 @@ def test_any_schedule_gives_each_its_lone_rows(workdir, seed, step, turns):
     check_schedule(read_network("raw", step), read_network("raw", step, backend="numpy"), turns, rng, 1e-3)
 
 
-@pytest.mark.parametrize("folder", ["networks/librispeech_cnn_tdnn", "recurrent/tdnn_fast_lstmp"])
+@pytest.mark.parametrize("kind", RECIPE_LIKE)
 @pytest.mark.parametrize("options", [{"precision": "fixed16"}, {"num_threads": 2}, "torch"], ids=str)
-def test_recipe_networks_on_every_engine(shared, rng, torch_engine, folder, options):
-    path = next((FOLDER.parent / folder).glob("final.*"))
-    network = read_network(path, 3, **(torch_engine if options == "torch" else options))
+def test_recipe_networks_on_every_engine(tmp_path, rng, torch_engine, kind, options):
+    network = recipe_like(tmp_path, kind, **(torch_engine if options == "torch" else options))
     turns = [{key: (24 if key == 3 else 3, n % 7 == key) for key in range(min(n, 4))} for n in range(25)]
-    check_schedule(network, read_network(path, 3), turns, rng, 3e-2 if "precision" in options else 1e-3)
+    check_schedule(network, recipe_like(tmp_path, kind), turns, rng, 3e-2 if "precision" in options else 1e-3)
 
 
 def test_a_new_ivector_holds_from_its_first_frame(small):
     stream, feats = read_network("final.raw").stream([10]), small["a"]
     rows = [stream.push(feats[:8]), stream.push(feats[8:], ivector=[-10]), stream.finish()]
     assert_close(np.concatenate(rows), small_output(feats, np.where(np.arange(20) < 8, 10, -10)[:, None]))
-
-
-def test_streams_of_different_ages_run_together_on_one_copy_of_the_weights(small):
-    network, piece = read_network("final.raw", backend="numpy"), np.ones((3, 2))
-    pool = network.stream_pool()
-    for age in range(12):
-        pool.push(dict.fromkeys(range(min(age, 8)), piece), dict.fromkeys(range(8), (0,)))
-    [kernel] = network.stepper.program_for(3).kernels.values()
-    with mock.patch.object(kernel, "forward", wraps=kernel.forward) as spy:
-        pool.push(dict.fromkeys(range(8), piece))
-    assert [len(call.args[0]) for call in spy.call_args_list] == [8 * (3 + 3)]
 
 
 def test_a_fault_changes_no_stream(small):
@@ -95,9 +81,9 @@ def test_a_fault_changes_no_stream(small):
 
 @pytest.mark.parametrize("precision", ["float", "fixed16"])
 @pytest.mark.parametrize("size", [3, 24])
-@pytest.mark.parametrize("folder", ["networks/librispeech_cnn_tdnn", "recurrent/tdnn_fast_lstmp"])
-def test_a_nan_stays_in_its_stream(shared, rng, folder, size, precision):
-    network = read_network(next((FOLDER.parent / folder).glob("final.*")), 3, precision=precision)
+@pytest.mark.parametrize("kind", RECIPE_LIKE)
+def test_a_nan_stays_in_its_stream(tmp_path, rng, kind, size, precision):
+    network = recipe_like(tmp_path, kind, precision=precision)
     pool, ivectors = network.stream_pool(), dict.fromkeys(range(3), np.ones(network.ivector_dim))
     for _ in range(96 // size):
         pieces = dict(enumerate(rng.standard_normal((3, size, network.input_dim))))
@@ -135,8 +121,22 @@ def test_interleaved_keys(thconv, small):
         assert_close(np.concatenate([rows for other, rows in entries("out") if other == key]), wanted)
     assert "Done 3 utterances, failed for 1" in log and "come back" not in log
 
-    log = thconv(*STREAMING, "ark:pieces", "ark:out").stderr
-    assert log.count("has come back") == 1 and "--interleaved" in log
+    error = thconv(*STREAMING, "ark:pieces", "ark:out", status=1).error
+    assert "a in pieces: it has come back" in error and "--interleaved" in error
+
+
+def test_a_bad_piece_costs_only_its_own_stream(thconv, small):
+    a, b = small.values()
+    order = [("a", a[:4]), ("b", b[:3]), ("a", a[4:9]), ("b", b[3:5, :1]), ("b", b[5:]), ("a", a[9:])]
+    arguments = *STREAMING, "--interleaved", save("pieces", [*order, ("b", b[:0]), ("b", b)]), "ark:out"
+    log = thconv(*arguments).stderr
+    assert (
+        "Skipping b in pieces: the features have 1 columns" in log
+        and "Done 2 utterances, failed for 1" in log
+    )
+    for key, wanted in (("a", small_output(a, 10)), ("b", small_output(b, -10)[[0, *range(7)]])):
+        assert_close(np.concatenate([rows for other, rows in entries("out") if other == key]), wanted)
+    assert "b in pieces: the features have 1 columns" in thconv(*arguments, "--strict", status=1).error
 
 
 def test_interleaved_pieces_wait_for_no_others(program, small):

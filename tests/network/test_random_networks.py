@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from thconv_cli import ThconvError, read_network
+from thconv_cli.network.ivectors import OnlineIvectors
+from thconv_cli.network.job.job import Job, run_as_streams
+from thconv_cli.network.live.stepper import Stepper
 from thconv_cli.network.offline.chunks import ChunkOptions
-from thconv_cli.network.offline.ivectors import OnlineIvectors
-from thconv_cli.network.offline.runner import Runner
+from thconv_cli.network.offline.runner import run_side_by_side
 
 from .helpers import assert_close, assert_same_table, save
 from .twin import RandomNetwork
@@ -73,15 +76,24 @@ def test_chunks_match_the_definition(workdir, seed, backend, block_frames):
     assert (network.left_context, network.right_context) == case.twin.context()
     ivectors = OnlineIvectors(case.ivectors, PERIOD) if case.online else case.ivector
     expected = case.expected()
-    unoptimised = network.bind(network.graph, network.schedule_of(network.graph, case.step))
-    for program in (network.program, unoptimised):
-        runner = Runner(replace(program, block_frames=block_frames))
-        batch = [runner.checked(case.feats, ivectors)]
-        if expected is None:
-            with pytest.raises(ThconvError, match="cannot compute its output"):
-                runner.compute(batch, case.options)
-        else:
-            assert_close(runner.compute(batch, case.options)[0], expected, 1e-4)
+    job = Job(network, case.options)
+    batch = [job.checked(case.feats, ivectors)]
+    for graph in (network.optimised, network.graph):
+        schedule = network.schedule_of(graph, case.step)
+        program, steps = (
+            replace(one, extent=one.extent._replace(block_frames=block_frames))
+            for one in (network.bind(graph, schedule), network.step_program(graph, schedule))
+        )
+        for run in (
+            partial(run_side_by_side, program),
+            partial(run_as_streams, Stepper(steps, job.backend)),
+        ):
+            job._run = run
+            if expected is None:
+                with pytest.raises(ThconvError, match="cannot compute its output"):
+                    job.compute(batch)
+            else:
+                assert_close(job.compute(batch)[0], expected, 1e-4)
 
 
 @settings(max_examples=120)

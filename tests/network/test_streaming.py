@@ -2,9 +2,8 @@
 
 import subprocess
 import tracemalloc
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,8 +11,6 @@ import pytest
 from thconv_cli import ThconvError, read_network
 from thconv_cli.formats.tables.reading import archive_entries
 from thconv_cli.formats.tokens import Reader
-from thconv_cli.network.live.stepper import Stepper
-from thconv_cli.network.live.stream import Stream
 
 from .helpers import assert_close, entries, save, small_output
 from .twin import RandomNetwork
@@ -40,24 +37,21 @@ def test_a_row_comes_as_soon_as_its_context(tmp_path, seed):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_nothing_is_computed_twice(tmp_path, seed):
-    network, ivector = random_network(tmp_path, seed, 1 + seed % 3, backend="numpy")  # it replays nothing
-    computed = Counter()
-
-    def counted(name, function):
-        return lambda times, taps: computed.update({name: len(times)}) or function(times, taps)
-
-    program = network.stepper.program_for(1000)
-    program = replace(program, functions={name: counted(name, f) for name, f in program.functions.items()})
+    network, ivector = random_network(tmp_path, seed, 1 + seed % 3)
 
     def frames_computed(*sizes):
-        computed.clear()
-        stream = Stream(Stepper(lambda num_frames: program), ivector)
-        for size in sizes:
-            stream.push(np.ones((size, network.input_dim)))
-        stream.finish()
-        return dict(computed)
+        with mock.patch.object(network._stepper, "_step", wraps=network._stepper._step) as passes:
+            stream = network.stream(ivector)
+            for size in sizes:
+                stream.push(np.ones((size, network.input_dim)))
+            stream.finish()
+        return sum(
+            call.args[0].bounds[2, 0] - call.args[0].bounds[0, 0] for call in passes.call_args_list
+        ).tolist()
 
-    assert frames_computed(1, 1, 5, 2, 30, 1, 41) == frames_computed(81) != {}
+    assert frames_computed(1, 1, 5, 2, 30, 1, 41) == frames_computed(81) and frames_computed(81)[-1] == -(
+        -81 // (1 + seed % 3)
+    )
 
 
 @pytest.mark.parametrize("seed", range(8))

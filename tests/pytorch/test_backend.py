@@ -23,11 +23,12 @@ from thconv_cli import (
     read_network,
 )
 from thconv_cli.backends import get_backend
-from thconv_cli.backends.base import Epilogue
+from thconv_cli.backends.kernel import Epilogue
 from thconv_cli.layer.frames import EDGES, FrameRows
 from thconv_cli.layer.layer import Layer
 from thconv_cli.layer.rows import ListedRows
-from thconv_cli.network.offline.ivectors import OnlineIvectors
+from thconv_cli.network.ivectors import OnlineIvectors
+from thconv_cli.network.job.job import Job
 
 torch = pytest.importorskip("torch")
 
@@ -180,17 +181,17 @@ def test_a_nan_stays_in_its_utterance(torch_engine, rng):
 def test_batches_through_random_networks(torch_engine, workdir, seed, batch_values):
     first = Case.random(seed, workdir)
     cases = [first, replace(first, feats=first.feats[::-2], ivectors=first.ivectors[::-1])]
-    runner = read_network("final.raw", first.step, **torch_engine).runner
-    runner.program.backend.batching.budget = batch_values
+    runner = Job(read_network("final.raw", first.step, **torch_engine), first.options)
+    runner.backend.batching.budget = batch_values
     jobs = [
         runner.checked(c.feats, OnlineIvectors(c.ivectors, PERIOD) if c.online else c.ivector) for c in cases
     ]
     expected = [case.expected() for case in cases]
     if any(wanted is None for wanted in expected):
         with pytest.raises(ThconvError, match="cannot compute its output"):
-            runner.compute(jobs, first.options)
+            runner.compute(jobs)
     else:
-        for got, wanted in zip(runner.compute(jobs, first.options), expected, strict=True):
+        for got, wanted in zip(runner.compute(jobs), expected, strict=True):
             helpers.assert_close(got, wanted, 1e-4)
 
 

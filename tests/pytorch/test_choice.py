@@ -101,7 +101,7 @@ def test_the_first_free_gpu_is_taken(cuda, choice):
 
 def test_only_wait_waits_for_a_busy_gpu(cuda, caplog):
     cuda.claim.side_effect = BUSY
-    with pytest.raises(ThconvError, match=r"busy or full.*--use-gpu=wait"):
+    with pytest.raises(ThconvError, match=r"busy or full.*use_gpu='wait'"):
         get_backend(use_gpu="yes")
     assert get_backend(use_gpu="optional").name != "torch"
     cuda.sleep.assert_not_called()

@@ -56,10 +56,15 @@ def test_a_network_moves_only_its_inputs_and_its_output(meta_gpu, workdir, seed)
     expected = case.twin.compute(case.feats, lambda t: case.ivector, case.step)
     assume(expected is not None)
     network = read_network("final.raw", case.step, use_gpu="yes")
-    assert network.program.backend.device.type == "meta"
+    assert network.backend.device.type == "meta"
+    with AsOnAGpu():
+        network.compute(case.feats, case.ivector)  # the weights go up
     with AsOnAGpu() as mode:
         assert network.compute(case.feats, case.ivector).shape == expected.shape
-    assert mode.copies == {"up": 1 + (case.ivector is not None), "down": 1}
+    assert mode.copies == {
+        "up": 1 + (case.ivector is not None and not network.schedule.is_recurrent),
+        "down": 1,
+    }
 
     module = network.to_torch().to("meta")
     inputs = [

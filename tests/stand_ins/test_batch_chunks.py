@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from tests.network.helpers import assert_close, entries, save
 from thconv_cli import read_network
-from thconv_cli.commands.stand_ins.batch_chunks import batch_work
-from thconv_cli.network.offline.chunks import ChunkOptions
-from thconv_cli.network.offline.ivectors import IvectorTables
+from thconv_cli.network.job.ivectors import IvectorTables
+from thconv_cli.network.job.job import Job
+from thconv_cli.network.offline.chunks import BatchOptions
 from thconv_cli.walk import Walk
 
 NETWORK = """
@@ -46,6 +46,6 @@ def test_rows_are_kaldis(kaldi, workdir, more, step, numbers, exact_end, online)
         *("--online-ivector-period=4", "--use-gpu=no", "raw", save("feats", feats), "ark:out"),
     )
     tables = IvectorTables(None, None, ivectors, 4) if online else IvectorTables(ivectors)
-    work = batch_work(read_network("raw", step).runner, tables, ChunkOptions(*numbers), exact_end)
+    work = Job(read_network("raw", step), BatchOptions(*numbers, exact_end)).work(tables)
     for (_, ours), (_, theirs) in zip(Walk().results(feats, work), entries("out"), strict=True):
         assert_close(ours, theirs, 1e-5)

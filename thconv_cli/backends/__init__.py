@@ -3,15 +3,15 @@
 import logging
 
 from ..arguments import as_count
-from ..errors import ThconvError
+from ..errors import Message, Option, ThconvError
 from ..formats.limits import MAX_THREADS, check_limit
 from .base import Backend
 from .isa import available_isas
+from .precision import PRECISIONS
 
 BACKENDS = ("auto", "native", "numpy", "torch")
 ALGORITHMS = ("auto", "direct", "winograd")
 GPU_CHOICES = ("no", "yes", "optional", "wait")
-PRECISIONS = ("float", "fixed16")
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def get_backend(
         ("use_gpu", use_gpu, GPU_CHOICES),
         ("precision", precision, PRECISIONS),
     ):
-        if value not in choices:
+        if value not in tuple(choices):
             raise ThconvError(f"{name} is {value!r}, but must be one of {', '.join(choices)}")
     num_threads = as_count("num_threads", num_threads)
     check_limit("num_threads", num_threads, MAX_THREADS)
@@ -64,12 +64,12 @@ def _gpu_or_cpu(backend: str, use_gpu: str) -> str:
     """The name of a torch device: `cpu` only if a GPU is optional and none can be had."""
     try:
         if backend not in ("auto", "torch"):
-            raise ThconvError(f"the {backend} backend runs only on the CPU: leave out --backend")
+            raise ThconvError(f"the {backend} backend runs only on the CPU: leave out {Option('backend')}")
         from .pytorch.device import find_gpu
 
         return str(find_gpu(wait=use_gpu == "wait"))
     except ThconvError as error:
         if use_gpu != "optional":
-            raise ThconvError(f"--use-gpu={use_gpu}, but {error}") from None
-        _log.info(f"Not using a GPU, since {error}")
+            raise ThconvError(f"{Option('use_gpu', use_gpu)}, but {error.text}") from None
+        _log.info(Message(f"Not using a GPU, since {error.text}"))
         return "cpu"

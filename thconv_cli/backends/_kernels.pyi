@@ -10,13 +10,14 @@ def isas() -> list[str]:
 # tables, and kernels/conv.h describes them.
 
 def panel_width(isa: str, /) -> int: ...
+def panel_rows(isa: str, precision: str, depth: int, /) -> int: ...
 def pack(
-    resources: tuple, params: ndarray, mix: tuple, transposed: bool, packed: ndarray, fixed16: bool = False, /
+    resources: tuple, params: ndarray, mix: tuple, transposed: bool, packed: ndarray, precision: str, /
 ) -> int: ...
 def apply(
     resources: tuple,
     tables: tuple,
-    sizes: tuple[int, int, int, bool],
+    sizes: tuple[int, int, int, str],
     packed: ndarray,
     epilogue: tuple,
     source: ndarray,
@@ -38,10 +39,24 @@ def gradient(
     /,
 ) -> int: ...
 
-# Recorded calls. native/recorder.py makes the instructions, and kernels/replay_binding.c describes them.
+# Step programs. native/step.py makes the tables, and kernels/step.h describes them.
 
-def record(isa: str, instructions: ndarray, products: tuple, /) -> object: ...
-def replay(resources: tuple, recording: object, spaces: tuple, num_steps: int, /) -> int: ...
+def step_program(isa: str, tables: tuple[ndarray, ...], products: tuple, /) -> object:
+    """The tables are the rings, the reads, the instructions, the row instructions and their constants."""
+
+def run_step(
+    resources: tuple,
+    scratch: ndarray,
+    program: object,
+    bounds: ndarray,
+    gaps: ndarray,
+    externals: list[ndarray],
+    histories: list[ndarray | None],
+    new_histories: list[ndarray | None],
+    seconds: ndarray | None,
+    /,
+) -> tuple[int, int]:
+    """(0, 0) when it has run, or else the size of workspace or of scratch that it needs."""
 
 # Online i-vectors. features/solver.py has the twins, and kernels/ivector.h describes the arrays.
 

@@ -1,6 +1,7 @@
-"""The few operations that networks need between their convolutions."""
+"""A device's arrays: their transfers, and the few operations that networks need between convolutions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +15,29 @@ class ArrayOps:
     Beyond these, callers use only what NumPy and torch share: arithmetic operators, slices with positive
     steps, `shape`, `reshape`, `swapaxes` and `sum(axis)`; and `@`.
     """
+
+    def upload(self, array: np.ndarray) -> Array:
+        array = np.ascontiguousarray(array, dtype=np.float32)
+        return array if array.flags.aligned else array.copy()
+
+    def upload_indexes(self, indexes: np.ndarray) -> Array:
+        """For `take`, which also accepts them as they are."""
+        return indexes
+
+    def download(self, array: Array) -> np.ndarray:
+        return array
+
+    def download_later(self, array: Array) -> Callable[[], np.ndarray]:
+        """Start the copy, and return what waits for it. The result is to be copied on, not kept."""
+        result = self.download(array)
+        return lambda: result
+
+    def synchronize(self) -> None:
+        """Wait for all that has been asked of the device, as a timer must."""
+
+    def running(self) -> AbstractContextManager[None]:
+        """Encloses row operations: the backend's settings hold, and a full device is a ThconvError."""
+        return nullcontext()
 
     def zeros(self, shape: tuple[int, ...]) -> Array:
         return np.zeros(shape, np.float32)
@@ -29,7 +53,11 @@ class ArrayOps:
     def concat(self, arrays: Sequence[Array], axis: int) -> Array:
         return self.contiguous(np.concatenate(arrays, axis))
 
-    def take(self, x: Array, indexes: np.ndarray, axis: int) -> Array:
+    def split_rows(self, x: Array) -> Sequence[Array]:
+        """Copies, so that no row keeps the others alive."""
+        return [row.copy() for row in x]
+
+    def take(self, x: Array, indexes: Array, axis: int) -> Array:
         return x.take(indexes, axis)
 
     def dot(self, x: Array, y: Array) -> Array:

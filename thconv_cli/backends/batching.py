@@ -43,7 +43,7 @@ class Batching:
                 result = work(trial)
             except OutOfDeviceMemory as error:
                 if trial.budget <= _LEAST_BUDGET:
-                    raise ThconvError(f"{error}; {advice}" if advice else str(error)) from None
+                    raise error.advised(advice) from None
             else:
                 self.budget = trial.budget
                 return result

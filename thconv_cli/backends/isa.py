@@ -3,7 +3,7 @@
 import os
 from importlib import import_module
 
-from ..errors import ThconvError
+from ..errors import Option, ThconvError
 
 
 def why_no_kernels() -> str:
@@ -26,7 +26,8 @@ def choose_isa() -> str:
     """The one that the environment variable THCONV_ISA names, or else the fastest."""
     if not (available := available_isas()):
         raise ThconvError(
-            f"{why_no_kernels()}: install a C compiler and reinstall thconv, or use --backend=numpy"
+            f"{why_no_kernels()}: install a C compiler and reinstall thconv, or use "
+            f"{Option('backend', 'numpy')}"
         )
     isa = os.environ.get("THCONV_ISA") or available[0]
     if isa not in available:

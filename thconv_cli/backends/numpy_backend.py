@@ -1,13 +1,14 @@
 """The steps as written: gather heights, then one matrix product. The slow twin of the native kernels."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from ..plan.computation import ConvolutionComputation, ConvolutionStep
-from .base import Backend, Epilogue, Kernel, KernelOptions, Pass
-from .fixed16 import INPUT_NORM, WEIGHT_NORM, rounded
+from .base import Backend
 from .isa import why_no_kernels
+from .kernel import Epilogue, Kernel, KernelOptions, Pass
+from .precision import Precision
 
 _MOST_USEFUL_MB = 16.0  # Larger pieces only leave the cache.
 
@@ -16,12 +17,16 @@ class NumpyKernel(Kernel):
     """Works through the output in pieces of rows whose temporaries meet the computation's memory limit."""
 
     def __init__(
-        self, computation: ConvolutionComputation, params: np.ndarray, epilogue: Epilogue, fixed16: bool
+        self,
+        computation: ConvolutionComputation,
+        params: np.ndarray,
+        epilogue: Epilogue,
+        precision: Precision,
     ) -> None:
         self._computation = computation
         self._params = params
-        self._fixed16 = fixed16
-        self._forward_params = self._rounded(params, WEIGHT_NORM)
+        self._precision = precision
+        self._forward_params = self._rounded(params, precision.round_weights)
         self._epilogue = epilogue
         self._span = computation.num_t_in - computation.num_t_out
         self._height_maps = [np.array(step.height_map) for step in computation.steps]
@@ -45,7 +50,9 @@ class NumpyKernel(Kernel):
         for rows in self._pieces(num_rows):
             sums = np.zeros((len(y[rows]) * computation.height_out, computation.num_filters_out), np.float32)
             for columns, patches in self._patches(x, rows, num_images):
-                sums += self._rounded(patches, INPUT_NORM) @ self._forward_params[:, columns].T
+                sums += (
+                    self._rounded(patches, self._precision.round_inputs) @ self._forward_params[:, columns].T
+                )
             by_row = sums.reshape(-1, computation.output_dim)
             if residual is not None:
                 target = by_row if self._epilogue.residual_first else y[rows]
@@ -87,13 +94,11 @@ class NumpyKernel(Kernel):
         return dw
 
     def method(self, which: Pass) -> str:
-        return "gather and multiply" + " fixed16" * (self._fixed16 and which == "forward")
+        return "gather and multiply" + self._precision.suffix * (which == "forward")
 
-    def _rounded(self, matrix: np.ndarray, norm: int) -> np.ndarray:
-        """In fixed16, each tap's share of each row has a scale of its own."""
-        if not self._fixed16:
-            return matrix
-        return rounded(matrix.reshape(len(matrix), -1, self._computation.num_filters_in), norm).reshape(
+    def _rounded(self, matrix: np.ndarray, rounding: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Each tap's share of each row is rounded on its own."""
+        return rounding(matrix.reshape(len(matrix), -1, self._computation.num_filters_in)).reshape(
             matrix.shape
         )
 
@@ -149,4 +154,4 @@ class NumpyBackend(Backend):
         epilogue: Epilogue,
         options: KernelOptions,
     ) -> Kernel:
-        return NumpyKernel(computation, params, epilogue, options.fixed16)
+        return NumpyKernel(computation, params, epilogue, options.precision)

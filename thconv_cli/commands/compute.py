@@ -1,21 +1,26 @@
 """thconv compute"""
 
 from contextlib import ExitStack
-from dataclasses import fields
 
 import click
+import numpy as np
 from click.core import ParameterSource
 
 from ..errors import ThconvError
-from ..network.limits import MAX_CONTEXT
-from ..network.live.stream import Stream
+from ..network.compiled.model import NetworkOptions
+from ..network.ivectors import IvectorRule, OnlineIvectors
+from ..network.job.checks import check_can_loop
+from ..network.job.job import Job
+from ..network.live.streams import Stream, StreamPool
 from ..network.network import Network, read_network
-from ..network.offline.chunks import ChunkOptions
+from ..network.offline.chunks import LoopedOptions, cutting_of
 from .common.logs import log
 from .common.loop import map_table
 from .common.nnet3_options import (
-    frames_option,
+    IvectorOptions,
+    cutting_options,
     ignored_compiler_options,
+    ivector_options,
     network_options,
     open_ivectors,
     warn_of_neighbours,
@@ -32,8 +37,6 @@ from .common.options import (
 )
 from .common.streaming import interleave_table, stream_table
 
-_NOT_FOR_STREAMING = (*(field.name for field in fields(ChunkOptions)), "online_ivectors")
-
 
 @command(
     example="""
@@ -41,11 +44,12 @@ _NOT_FOR_STREAMING = (*(field.name for field in fields(ChunkOptions)), "online_i
         thconv copy-feats --split=3 scp:feats.scp ark:- | thconv compute --streaming final.raw ark:- ark,t:-
     """
 )
-@frames_option("--frame-subsampling-factor", 1, 1, MAX_CONTEXT, "Write every Nth frame; chain models use 3.")
-@network_options
 @flag("--streaming", help="Take entries with one key as pieces of an utterance, and answer each at once.")
 @flag("--interleaved", help="With --streaming: keys may alternate, and an empty matrix ends an utterance.")
 @strict_option
+@network_options()
+@ivector_options
+@cutting_options()
 @ignored_compiler_options
 @precision_option
 @compute_options
@@ -53,16 +57,9 @@ _NOT_FOR_STREAMING = (*(field.name for field in fields(ChunkOptions)), "online_i
 @click.argument("rspecifier", type=INPUT)
 @click.argument("wspecifier", type=OUTPUT)
 def main(
-    frame_subsampling_factor: int,
-    ivectors: str | None,
-    utt2spk: str | None,
-    online_ivectors: str | None,
-    online_ivector_period: int,
-    use_priors: bool,
-    acoustic_scale: float,
-    apply_exp: bool,
-    output_node: str,
-    looped: bool,
+    network: NetworkOptions,
+    ivectors: IvectorOptions,
+    chunking: dict,
     streaming: bool,
     interleaved: bool,
     strict: bool,
@@ -71,7 +68,6 @@ def main(
     model: str,
     rspecifier: str,
     wspecifier: str,
-    **chunking: int,
 ) -> None:
     """Run an nnet3 network over a table of features, as nnet3-compute does.
 
@@ -79,51 +75,59 @@ def main(
     """
     if interleaved and not streaming:
         raise click.UsageError("--interleaved needs --streaming")
-    if streaming and not looped:
-        _refuse_chunk_options()
+    if streaming and not chunking["looped"]:
+        _refuse_with_streaming(*chunking.keys() - {"looped"}, "online_ivectors")
+    cutting = cutting_of(**chunking)
 
     def load() -> Network:
-        network = read_network(
-            model,
-            frame_subsampling_factor,
-            output_node,
-            use_priors=use_priors,
-            acoustic_scale=acoustic_scale,
-            apply_exp=apply_exp,
-            precision=precision,
-            **options,
+        loaded = read_network(model, **network, precision=precision, **options)
+        tables.check_against(loaded.ivector_dim, loaded.nnet.name)
+        log.info(f"Backend: {loaded.backend.description}")
+        log.debug(f"Left context {loaded.left_context}, right context {loaded.right_context}")
+        warn_of_neighbours(
+            model, loaded.frame_subsampling_factor, ivectors["ivectors"] or ivectors["online_ivectors"]
         )
-        tables.check_against(network.ivector_dim, network.nnet.name)
-        log.info(f"Backend: {network.backend.description}")
-        log.debug(f"Left context {network.left_context}, right context {network.right_context}")
-        warn_of_neighbours(model, frame_subsampling_factor, ivectors or online_ivectors)
-        return network
+        return loaded
+
+    def ivector_of(key: str) -> np.ndarray | IvectorRule | None:
+        found = tables.either(key)
+        inputs.check_ivector(found.at(0) if isinstance(found, OnlineIvectors) else found)
+        return (
+            cutting.ivector_rule(schedule, found)
+            if isinstance(cutting, LoopedOptions)
+            else tables.vector(key)
+        )
 
     with ExitStack() as closer:
-        tables = open_ivectors(closer, ivectors, utt2spk, online_ivectors, online_ivector_period)
-        cutting = ChunkOptions(**chunking)
+        tables = open_ivectors(closer, **ivectors)
         if not streaming:
-            map_table(rspecifier, wspecifier, load().work(tables, cutting, looped), strict=strict)
+            map_table(rspecifier, wspecifier, Job(load(), cutting).work(tables), strict=strict)
             return
-        network = load()
-
-        def start(key: str) -> Stream:
-            return (
-                network.looped_stream(tables.either(key), cutting)
-                if looped
-                else network.stream(tables.vector(key))
+        loaded = load()
+        if chunking["looped"]:
+            check_can_loop(loaded, instead="leave out --looped")
+        streams, schedule, inputs = (
+            loaded.streams(cutting.extra_left(is_first=True)),
+            loaded.schedule,
+            loaded.inputs,
+        )
+        del loaded  # so that the weights are held only packed
+        if interleaved:
+            interleave_table(rspecifier, wspecifier, StreamPool(streams), ivector_of, strict=strict)
+        else:
+            advice = "if keys alternate, give --interleaved"
+            stream_table(
+                rspecifier,
+                wspecifier,
+                lambda key: Stream(streams, ivector_of(key)),
+                strict=strict,
+                advice=advice,
             )
 
-        if interleaved:
-            interleave_table(rspecifier, wspecifier, network.stream_pool(), start, strict=strict)
-        else:
-            advice = ". If keys alternate, give --interleaved"
-            stream_table(rspecifier, wspecifier, start, strict=strict, advice=advice)
 
-
-def _refuse_chunk_options() -> None:
+def _refuse_with_streaming(*names: str) -> None:
     context = click.get_current_context()
-    for name in _NOT_FOR_STREAMING:
+    for name in sorted(names):
         if context.get_parameter_source(name) != ParameterSource.DEFAULT and context.params[name] is not None:
             option = "--" + name.replace("_", "-")
             raise ThconvError(

@@ -1,23 +1,31 @@
 """thconv compute-audio"""
 
 from contextlib import ExitStack
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from ..features.recordings import read_clips
 from ..folder.feed import Feed
 from ..folder.model_folder import open_model
 from ..formats.tables import write_table
+from ..network.job.job import Job
 from ..network.limits import MAX_CONTEXT
-from ..network.offline.chunks import ChunkOptions, XvectorOptions
+from ..network.offline.chunks import XvectorOptions, cutting_of
 from ..report.folder import parts_facts, parts_summary
 from .common.audio_options import clip_options
 from .common.logs import log
 from .common.loop import Utterances
-from .common.nnet3_options import frames_option, ignored_compiler_options, network_options, open_ivectors
+from .common.nnet3_options import (
+    IvectorOptions,
+    cutting_options,
+    frames_option,
+    ignored_compiler_options,
+    ivector_options,
+    network_options,
+    open_ivectors,
+)
 from .common.options import (
     BOOL,
     INPUT,
@@ -66,13 +74,6 @@ from .common.options import (
 @click.option(
     "--global-cmvn-stats", type=PART, help="Normalize the network's input online, starting from these."
 )
-@frames_option(
-    "--frame-subsampling-factor",
-    None,
-    1,
-    MAX_CONTEXT,
-    "Give a row for every Nth frame, in place of the folder's N.",
-)
 @flag("--vad", default=True, help="For a speaker folder: leave out the frames that are too quiet for speech.")
 @click.option("--vad-config", type=PART, help="For a speaker folder: the options of compute-vad.")
 @frames_option(
@@ -81,7 +82,9 @@ from .common.options import (
 @frames_option(
     "--min-chunk-size", None, 1, MAX_CONTEXT, "For a speaker folder: pad shorter chunks to N frames."
 )
-@network_options
+@network_options(factor=None)
+@ivector_options
+@cutting_options(looped=None)
 @strict_option
 @ignored_compiler_options
 @precision_option
@@ -93,11 +96,9 @@ def main(
     spk2utt: str | None,
     segments: str | None,
     channel: int,
-    ivectors: str | None,
-    utt2spk: str | None,
-    online_ivectors: str | None,
-    online_ivector_period: int,
-    looped: bool,
+    network: dict[str, Any],
+    ivectors: IvectorOptions,
+    chunking: dict[str, Any],
     strict: bool,
     options: ComputeOptions,
     folder: str,
@@ -112,30 +113,27 @@ def main(
     embedding for each recording. AUDIO is an rspecifier of recordings, or an audio file, keyed by its stem.
     It needs thconv[audio].
     """
-    if utt2spk and not ivectors:
+    if ivectors["utt2spk"] and not ivectors["ivectors"]:
         raise click.UsageError("--utt2spk only serves --ivectors; to adapt to speakers give --spk2utt")
-    chunking = {one.name: rest.pop(one.name) for one in fields(ChunkOptions)}
-    has_ivectors = bool(ivectors or online_ivectors)
-    model = open_model(folder, rest | options, with_ivectors=not has_ivectors)
-    is_given = click.get_current_context().get_parameter_source("looped") != ParameterSource.DEFAULT
-    front_end, cutting = model.front_end, model.cutting(looped if is_given else None, **chunking)
+    has_ivectors = ivectors["ivectors"] or ivectors["online_ivectors"]
+    model = open_model(folder, rest | network | options, with_ivectors=not has_ivectors)
+    front_end, cutting = model.front_end, model.cutting(**chunking)
     found = parts_summary(parts_facts(front_end.parts, front_end, cutting))
-    found |= {"I-vectors": str(ivectors or online_ivectors)} if has_ivectors else {}
+    found |= {"I-vectors": has_ivectors} if has_ivectors else {}
     for label, text in (found | {"Backend": model.network.backend.description}).items():
         log.info(f"{label}: {text}")
 
     with Utterances(strict) as loop, ExitStack() as closer:
         feed = Feed(front_end, channel, live=cutting.looped)
-        tables = open_ivectors(closer, ivectors, utt2spk, online_ivectors, online_ivector_period)
+        tables = open_ivectors(closer, **ivectors)
         if embedding := front_end.embedding:
             tables.check_against(0, folder)
             sizes = XvectorOptions(embedding.parts.chunk_size, embedding.parts.min_chunk_size)
-            plain = model.network.xvector_runner.xvectors(sizes)
+            plain = Job(model.network, sizes).work()
             work = replace(plain, compute=lambda jobs: list(map(embedding.finished, plain.compute(jobs))))
         else:
-            work = model.network.work(
-                tables if has_ivectors else feed.ivectors, cutting.options, cutting.looped
-            )
+            job = Job(model.network, cutting_of(cutting.looped, **vars(cutting.options)))
+            work = job.work(tables if has_ivectors else feed.ivectors)
         del model  # so that its weights are held only packed
         clips = closer.enter_context(read_clips(audio, segments, spk2utt))
         loop.store(feed.table(clips, loop), work, closer.enter_context(write_table(wspecifier)).write)

@@ -2,6 +2,7 @@
 
 import click
 
+from ..network.job.job import Job
 from ..network.limits import MAX_CONTEXT
 from ..network.network import read_network
 from ..network.offline.chunks import XvectorOptions
@@ -77,6 +78,6 @@ def main(
     if chunk_size == 0:
         raise click.BadParameter("it must be positive, or -1", param_hint="--chunk-size")
     cutting = XvectorOptions(chunk_size, min_chunk_size, pad_input)
-    runner = read_network(model, output_node=output_node, precision=precision, **options).xvector_runner
-    log.info(f"Backend: {runner.program.backend.description}")
-    map_table(rspecifier, wspecifier, runner.xvectors(cutting), strict=strict)
+    job = Job(read_network(model, output_node=output_node, precision=precision, **options), cutting)
+    log.info(f"Backend: {job.backend.description}")
+    map_table(rspecifier, wspecifier, job.work(), strict=strict)

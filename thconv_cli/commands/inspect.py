@@ -44,6 +44,7 @@ _OPTION_IS_FOR = {
     "frame_subsampling_factor": [_NETWORK],
     "output_node": [_NETWORK],
     "xvector": [_NETWORK],
+    "step_program": [_NETWORK],
     "prefix": [_STACK],
     "exponent_bits": [_STACK],
 }
@@ -74,6 +75,7 @@ _OPTION_IS_FOR = {
     help="For a network: its output is wanted at every Nth frame; chain models use 3.",
 )
 @click.option("--output-node", default="output", metavar="NAME", help="For a network: the node to compute.")
+@flag("--step-program", help="For a network: list the instructions that its live streams run.")
 @flag("--xvector", help="For a network: one output a chunk, as in compute-xvector.")
 @click.option(
     "--prefix", help=f"For a Lyra folder: which stack. The default is its only one, or {DEFAULT_PREFIX}."
@@ -90,6 +92,7 @@ def main(
     frame_subsampling_factor: int,
     output_node: str,
     xvector: bool,
+    step_program: bool,
     prefix: str | None,
     precision: str,
     exponent_bits: list[int] | None,
@@ -129,7 +132,7 @@ def main(
     elif isinstance(found, Nnet):
         _check_options(source, _NETWORK)
         network = Network(found, backend, frame_subsampling_factor, output_node)
-        facts = _inspect_network(network, xvector, profile)
+        facts = _inspect_network(network, xvector, profile, step_program)
         if parts:
             facts = folder_facts(parts, network, facts)
     elif isinstance(found, Plan):
@@ -159,18 +162,18 @@ def _check_options(source: str, kind: str) -> None:
         if is_set and kind not in kinds:
             option = "--" + name.replace("_", "-")
             problem = f"{option} is for {' or '.join(kinds)}, but {source} is {kind}"
-            if name in ("stages", "profile"):
+            if name in ("stages", "profile", "step_program"):
                 raise ThconvError(problem)
             log.warning(f"{problem}: ignoring it")
 
 
-def _inspect_network(network: Network, xvector: bool, rspecifier: str | None) -> NetworkFacts:
+def _inspect_network(
+    network: Network, xvector: bool, rspecifier: str | None, step_program: bool
+) -> NetworkFacts:
     if xvector and network.ivector_dim:
         raise ThconvError(f"{network.nnet.name} needs i-vectors, which --xvector does not allow")
-    graph = network.optimised
-    program = network.bind(graph, network.schedule_of(graph, step=0)) if xvector else network.program
-    profile = _profile(NetworkProfiler(graph, program), rspecifier) if rspecifier else None
-    return network_facts(network, program, profile)
+    profile = _profile(NetworkProfiler(network, xvector), rspecifier) if rspecifier else None
+    return network_facts(network, xvector, profile, step_program)
 
 
 def _inspect_stack(

@@ -93,7 +93,7 @@ class Derived(Table):
     def __init__(
         self, name: str, entries: Generator, count: Callable[[], int | None], closer: ExitStack | None = None
     ) -> None:
-        super().__init__(name, parse_rspecifier("ark:"), entries, closer or ExitStack(), None)
+        super().__init__(name, parse_rspecifier("ark:"), entries, closer or ExitStack())
         self._count = count
 
     def count(self) -> int | None:

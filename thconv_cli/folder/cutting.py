@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ..errors import Option, ThconvError
+from ..network.job.checks import check_can_loop
 from ..network.network import Network
 from ..network.offline.chunks import LOOPED_CHUNK, OFFLINE_CHUNK, ChunkOptions
 from ..records import Value
@@ -59,6 +60,7 @@ def _is_looped(parts: Parts, network: Network, given: ChunkOptions) -> tuple[boo
 
 def _can_loop(network: Network) -> bool:
     try:
-        return bool(network.looped_runner)
+        check_can_loop(network)
     except ThconvError:
         return False
+    return True

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..features.recordings import Clip, Derived
 from ..formats.tables import Table
-from ..network.offline.ivectors import IvectorTables
+from ..network.job.ivectors import IvectorTables
 from ..walk import Skip, Walk
 from .front_end import Adaptation, FrontEnd
 

@@ -5,10 +5,11 @@ from numpy.typing import ArrayLike
 
 from ..errors import ThconvError
 from ..features.ivectors import Ivectors
-from ..network.live.stream import Stream
+from ..network.ivectors import OnlineIvectors
+from ..network.job.checks import check_can_loop
+from ..network.live.streams import Stream
 from ..network.network import Network
-from ..network.offline.chunks import ChunkOptions, looped_ivectors
-from ..network.offline.ivectors import OnlineIvectors
+from ..network.offline.chunks import ChunkOptions, LoopedOptions
 from .front_end import FrontEnd
 
 
@@ -21,11 +22,13 @@ class AudioStream:
                 f"{front_end.parts.folder} normalizes by a speaker's whole audio, which a stream lacks. "
                 "Give global_cmvn_stats for online CMVN"
             )
+        check_can_loop(network)
+        looped = LoopedOptions(**vars(options))
         self._frames, self._cmvn = front_end.frames(rate, live=True), front_end.online_cmvn()
         self._network: Stream | _WithIvectors = (
-            _WithIvectors(front_end, network, options)
+            _WithIvectors(front_end, network, looped)
             if front_end.extractor
-            else network.looped_stream(None, options)
+            else Stream(network.streams(looped.extra_left(True)))
         )
 
     def push(self, samples: ArrayLike) -> np.ndarray:
@@ -46,17 +49,19 @@ class AudioStream:
 class _WithIvectors:
     """A looped network whose frames wait for their i-vectors, which look some way ahead."""
 
-    def __init__(self, front_end: FrontEnd, network: Network, options: ChunkOptions) -> None:
+    def __init__(self, front_end: FrontEnd, network: Network, options: LoopedOptions) -> None:
         assert front_end.extractor
         self._ivectors, self._columns = Ivectors(front_end.extractor), front_end.extractor.feature_dim
         # The i-vectors still needed, up to row `_num_rows`. At first, a blank for the network's checks.
         self._rows, self._num_rows = np.zeros((1, network.ivector_dim), np.float32), 0
         blank = OnlineIvectors(self._rows, front_end.period)
-        network.looped_stream(blank, options)  # it refuses what cannot run looped
-        rule = looped_ivectors(network.schedule, blank, options)
+        rule = options.ivector_rule(network.schedule, blank)
         assert rule
-        self._rows_at, self._lead = rule.rows_at, network.stepper.program_for(1).schedule.ivector_lead
-        self._stream = Stream(network.stepper, None, self._at, options.extra_left(True))
+        self._rows_at, self._lead = rule.rows_at, network.live[1].ivector_lead
+        self._stream = Stream(network.streams(options.extra_left(True)), self._at)
+        self._slack = (
+            network.right_context + 2 * network.schedule.period
+        )  # frames that may yet be waiting in it
         self._waiting, self._num_sent = np.zeros((0, front_end.dim), np.float32), 0
 
     def push(self, feats: np.ndarray, raw: np.ndarray) -> np.ndarray:
@@ -67,7 +72,9 @@ class _WithIvectors:
         output = self._stream.push(waiting[:count])
         self._waiting, self._num_sent = waiting[count:].copy(), self._num_sent + count
         if count:
-            self._rows = self._rows[-max(1, self._num_rows - needed[count]) :]
+            self._rows = self._rows[
+                -max(1, self._num_rows - self._rows_at(np.array(self._num_sent - self._slack))) :
+            ]
         return output
 
     def finish(self) -> np.ndarray:
@@ -77,5 +84,5 @@ class _WithIvectors:
     def _keep(self, rows: np.ndarray) -> None:
         self._rows, self._num_rows = np.concatenate([self._rows, rows]), self._num_rows + len(rows)
 
-    def _at(self, times: np.ndarray) -> np.ndarray:
-        return self._rows[np.minimum(self._rows_at(times) - self._num_rows, -1)]
+    def _at(self, times: range) -> np.ndarray:
+        return self._rows[np.minimum(self._rows_at(np.arange(times.start, times.stop)) - self._num_rows, -1)]

@@ -37,7 +37,6 @@ class Source:
         self.name = name
         self.binary = False
         self.context = ""  # what is being read, for messages: "key utt1", "component cnn1"
-        self.before_waiting: Callable[[], None] | None = None  # called when a read is about to block
         self._stream = stream
         self.is_file = _is_file(stream)
         self._origin = stream.tell() - offset if self.is_file else 0  # stdin may start anywhere in its file
@@ -224,10 +223,6 @@ class Source:
         descriptor, offset = self.place_in_file
         return os.fstat(descriptor).st_size - offset
 
-    def has_more_within(self, seconds: float) -> bool:
-        """Whether more than whitespace is here, or comes that soon."""
-        return self._match_end(_SPACE) < len(self._buffer) or self._can_read(seconds)
-
     def _can_read(self, seconds: float) -> bool:
         try:
             return bool(select.select([self._stream], [], [], seconds)[0])
@@ -241,8 +236,6 @@ class Source:
 
     def _receive(self, size: int) -> bytes:
         """Whatever has arrived, up to `size` bytes. `read1` keeps nothing back that `select` would miss."""
-        if self.before_waiting and not self._can_read(0):
-            self.before_waiting()
         if self._attempt and not self._can_read(max(0, self._attempt[0] - monotonic())):
             raise NotYet
         try:
@@ -258,7 +251,7 @@ class Source:
 
     def _receive_into(self, view: memoryview) -> int:
         """The same, when the buffer is empty, and as a rule without a copy."""
-        if not self.is_file and (self._attempt or self.before_waiting or len(view) <= DEFAULT_BUFFER_SIZE):
+        if not self.is_file and (self._attempt or len(view) <= DEFAULT_BUFFER_SIZE):
             piece = self._receive(min(len(view), _PIPE_BYTES))
             view[: len(piece)] = piece
             return len(piece)

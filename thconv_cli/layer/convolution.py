@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from ..arguments import as_real
 from ..backends import get_backend
-from ..backends.base import Array
+from ..backends.array_ops import Array
 from ..errors import ThconvError
 from ..formats.limits import MAX_ELEMENTS, check_limit
 from ..plan.computation import ConvolutionComputation

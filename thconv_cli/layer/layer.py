@@ -5,8 +5,9 @@ from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 
-from ..backends.base import Backend, Epilogue
+from ..backends.base import Backend
 from ..backends.batching import Batching
+from ..backends.kernel import Epilogue
 from .rows import GridRows
 
 _SMALLER = "a smaller max-memory-mb, or a plan for fewer images, needs less"

@@ -5,8 +5,10 @@ from time import perf_counter
 
 import numpy as np
 
-from ..backends.base import Array, Backend, Epilogue, Kernel
+from ..backends.array_ops import Array
+from ..backends.base import Backend
 from ..backends.batching import Batching
+from ..backends.kernel import Epilogue, Kernel
 from ..plan.frames import compile_for_frames
 from ..plan.model import ConvolutionModel
 from .architecture import VECTORS_PER_FRAME

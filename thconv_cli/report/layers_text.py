@@ -4,6 +4,7 @@ from .layout import labelled, table
 from .lyra import StackFacts, StackLayerFacts
 from .network import Fused, LayerFacts, NetworkFacts, Port
 from .profile import Profile
+from .step import StepFacts
 from .wording import amount, counted, elided, percent, runs
 
 _MOST_FUSED = 9
@@ -30,7 +31,27 @@ def network_sections(network: NetworkFacts) -> list[list[str]]:
         _layer_row(layer) | cost | {"kernel": layer.kernel or "", "fused": _fused(layer)}
         for layer, cost in zip(network.layers, _cost_cells(network), strict=True)
     ]
-    return [labelled(totals), table(rows, _TEXT_COLUMNS)]
+    return [labelled(totals), table(rows, _TEXT_COLUMNS), *_step_sections(network.step_program)]
+
+
+def _step_sections(program: StepFacts | None) -> list[list[str]]:
+    if not program:
+        return []
+    history = f"{amount(program.history_bytes)}B of history for each stream"
+    totals = {"Step program": "it waits for the end of a stream" if program.waits_for_the_end else history}
+    rows = [
+        {
+            "ring": "  " * one.in_loop + one.ring,
+            "operation": one.operation,
+            "columns": str(one.dim),
+            "step": str(one.time_step or "once"),
+            "lag": "" if one.lag is None else str(one.lag),
+            "history": str(one.history_rows or ""),
+            "reads": "; ".join(one.reads),
+        }
+        for one in program.instructions
+    ]
+    return [labelled(totals), table(rows, ("ring", "operation", "reads"))]
 
 
 def _context(network: NetworkFacts) -> str:

@@ -8,11 +8,11 @@ from fractions import Fraction
 from ..errors import ThconvError, located
 from ..network.compiled.program import Program
 from ..network.graph.lower import lower
-from ..network.graph.nodes import OUTPUT, Graph, Node, with_bodies
+from ..network.graph.nodes import OUTPUT, with_bodies
 from ..network.graph.schedule import Schedule
 from ..network.limits import MAX_CONTEXT
 from ..network.network import Network
-from ..network.ops.base import Op
+from ..network.ops.base import Graph, Node, Op
 from ..network.ops.convolution import ConvOp
 from ..network.ops.frame_ops import Activation, Append
 from ..network.ops.scan import Scan
@@ -20,6 +20,7 @@ from ..network.ops.times import ALWAYS, FAR, FOREVER, Edge, TimeSet, Window, rou
 from ..network.ops.timing import Either, Recurrence
 from ..nnet3.nnet import Nnet
 from .profile import Profile
+from .step import StepFacts, step_facts
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,13 @@ class NetworkFacts:
     layers: list[LayerFacts]
     warnings: list[str]
     profile: Profile | None
+    step_program: StepFacts | None
 
 
-def network_facts(network: Network, program: Program, profile: Profile | None = None) -> NetworkFacts:
-    """`program` is `network.optimised`, bound to some schedule."""
+def network_facts(
+    network: Network, xvector: bool = False, profile: Profile | None = None, with_step_program: bool = False
+) -> NetworkFacts:
+    program = network.bind(network.optimised, network.xvector_schedule if xvector else network.schedule)
     nnet, schedule = network.nnet, program.schedule
     with located(nnet.name):
         left_context, right_context = schedule.context
@@ -110,6 +114,7 @@ def network_facts(network: Network, program: Program, profile: Profile | None = 
         ],
         warnings=_warnings(schedule) if schedule.step else [],
         profile=profile,
+        step_program=step_facts(network.step_program(*network.live)) if with_step_program else None,
     )
 
 
@@ -209,7 +214,7 @@ def _latency(schedule: Schedule) -> int | None:
     if not schedule.step or schedule.lookahead == FOREVER:
         return None
     farthest, required = schedule.lookahead, schedule.context[1]
-    # A stream holds a frame back until some output's required context covers it: see Stepper.due_at.
+    # A stream holds a frame back until some output's required context covers it: see Streams.advance.
     return max(farthest, round_up(farthest - required, schedule.step))
 
 

@@ -5,7 +5,8 @@ from typing import get_args
 
 import numpy as np
 
-from ..backends.base import Backend, Pass
+from ..backends.base import Backend
+from ..backends.kernel import Pass
 from ..backends.numpy_backend import NumpyBackend
 from ..errors import located
 from ..plan.computation import ConvolutionComputation, ConvolutionStep

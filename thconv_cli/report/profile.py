@@ -2,18 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from time import perf_counter
 
 import numpy as np
 
-from ..backends.base import Array
 from ..lyra.conditioning import Conditioning
-from ..network.compiled.program import Program
-from ..network.graph.nodes import OUTPUT, Graph
-from ..network.offline.chunks import ChunkOptions, XvectorOptions
-from ..network.offline.runner import Runner
-from ..network.ops.base import Function, Tap
+from ..network.graph.nodes import OUTPUT
+from ..network.job.job import Job, run_as_streams
+from ..network.live.stepper import Stepper
+from ..network.network import Network
+from ..network.offline.chunks import ChunkOptions, Cutting, XvectorOptions
+from ..network.offline.runner import Task
 
 _LYRA_FRAMES_A_PUSH = 256  # the released model's output is 96 kB a frame
 
@@ -85,31 +85,34 @@ class Profiler(ABC):
 
 
 class NetworkProfiler(Profiler):
-    """Each utterance is one chunk. The i-vector, whose values do not change the time, is zero."""
+    """Each utterance is one chunk, on a step program, which can time its rings. The i-vector is zero."""
 
-    def __init__(self, graph: Graph, program: Program) -> None:
-        costs = {name: node.op.multiply_adds for name, node in graph.items() if node.op and name != OUTPUT}
-        super().__init__(list(costs))
-        timed = {name: self._timed(name, program.functions[name], cost) for name, cost in costs.items()}
-        self._runner = Runner(replace(program, functions=program.functions | timed))
-        self._ivector = np.zeros(program.ivector_dim, np.float32) if program.ivector_dim else None
-
-    def _timed(self, name: str, function: Function, cost_of_a_frame: int) -> Function:
-        def timed(times: range, taps: Sequence[Tap]) -> Array:
-            began = perf_counter()
-            values = function(times, taps)
-            self._runner.program.backend.synchronize()
-            self._record(name, perf_counter() - began, cost_of_a_frame * len(times) * values.shape[1])
-            return values
-
-        return timed
+    def __init__(self, network: Network, xvector: bool) -> None:
+        graph, self._schedule = network.optimised, network.xvector_schedule if xvector else network.schedule
+        self._costs = {
+            name: node.op.multiply_adds for name, node in graph.items() if node.op and name != OUTPUT
+        }
+        super().__init__(list(self._costs))
+        self._cutting: Cutting = XvectorOptions() if xvector else ChunkOptions()
+        self._check = Job(network, self._cutting).checked
+        self._stepper = Stepper(network.step_program(graph, self._schedule), network.backend)
+        self._ivector = np.zeros(network.ivector_dim, np.float32) if network.ivector_dim else None
 
     def _run(self, feats: np.ndarray) -> None:
-        if self._runner.program.schedule.step:
-            self._runner.compute([self._runner.checked(feats, self._ivector)], ChunkOptions())
-        else:
-            work = self._runner.xvectors(XvectorOptions())
-            work.compute([work.prepare("", feats)])
+        stepper, rings = self._stepper, self._stepper.program.rings
+        [chunk] = self._cutting.cut(
+            self._schedule, len(self._check(feats, self._ivector).feats), self._ivector
+        )
+        seconds = stepper.seconds = np.zeros(len(rings))
+        run_as_streams(
+            stepper, [Task(chunk, feats, np.empty((len(chunk.outputs), rings[-1].dim), np.float32))]
+        )
+        starts, stops, _ = stepper.limits(chunk.window, chunk.outputs)
+        for ring, taken, num_rows in zip(
+            rings, seconds.tolist(), (stops - starts).clip(0).tolist(), strict=True
+        ):
+            if ring.name in self._costs:
+                self._record(ring.name, taken, self._costs[ring.name] * num_rows)
 
 
 class StackProfiler(Profiler):

@@ -11,7 +11,7 @@
 /* The buffers that one call has borrowed. Start with a count of 0, and give them back however it ends. */
 struct loans {
     int count;
-    Py_buffer views[16];
+    Py_buffer views[32];
 };
 
 enum access { READ, WRITE };
@@ -20,7 +20,7 @@ enum access { READ, WRITE };
 bool borrow_matrix(struct loans *loans, PyObject *object, const char *name, enum access access,
                    struct matrix *matrix);
 
-/* A contiguous array of any shape, of struct format 'f', 'd', 'i' or 'h'. Gives its data, or NULL. */
+/* A contiguous array of any shape, of struct format 'f', 'd', 'l', 'i' or 'h'. Gives its data, or NULL. */
 void *borrow_array(struct loans *loans, PyObject *object, const char *name, enum access access, char format,
                    ptrdiff_t *length);
 

@@ -4,19 +4,22 @@
  * Backward-params is `gradient`. Each comes in a direct and a Winograd form.
  *
  * Packed weights are [panel][point][input filter][panel_width output filters]. The direct form has
- * one point for each tap. The last panel is filled up with zeros. In fixed16, each point of
- * each panel is rounded as fixed.h says.
+ * one point for each tap. The last panel is filled up with zeros. A precision may round
+ * each point of each panel.
  */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "fixed.h"
 #include "matrix.h"
+#include "precision.h"
 
 /* The most frames or heights in a Winograd tile, and the most points along one of its axes. */
 enum { MAX_TILE = 32 };
+
+/* A tile gives at most one more frame than this. */
+enum { MAX_SHORTER = 5 };
 
 /* A sparse matrix, row after row. A term whose column is -1 ends a row. */
 struct term {
@@ -36,6 +39,8 @@ struct epilogue {
     const float *bias, *scale, *offset;
     bool relu, residual_first;
     struct matrix residual;
+    const float *const *listed_residual; /* or else each of its rows, from `listed_column` on */
+    ptrdiff_t listed_column;
     float residual_scale;
 };
 
@@ -54,14 +59,27 @@ struct params {
     struct sparse mix; /* points x taps for packing; taps x points for a gradient */
 };
 
+/* `size` rows of output from `row` on, and a list of the input rows from the first that they read on.
+ * In both, the next frame lies `images` rows later. */
+struct strip {
+    const float *const *inputs;
+    ptrdiff_t row;
+    int size;
+};
+
 /* One pass. Rows are by time, then image; rows outside `in` count as zeros. */
 struct pass {
     struct matrix in, out; /* a gradient reads both: `out` is the output's derivative */
     ptrdiff_t images;
     int filters_in, filters_out, points;
 
-    const float *weights;              /* for `apply` */
-    const struct fixed_kernels *fixed; /* if those are rounded */
+    /* For the forward pass, these may stand in for the data of `in`. They cover the output, the longest
+     * first, and are no longer than the form's tile. */
+    const struct strip *strips;
+    ptrdiff_t num_strips;
+
+    const float *weights; /* for `apply` */
+    const struct precision *precision;
     struct epilogue epilogue;
 
     struct params deriv; /* for `gradient`: deriv = alpha * result, plus deriv if `add` */
@@ -95,10 +113,13 @@ struct axis {
     const struct block *blocks, *blocks_end;
 };
 
-/* How a matrix is cut into tiles. A row holds `frames` consecutive frames of `heights` heights each. */
+/* How a matrix is cut into tiles. A row holds `frames` consecutive frames of `heights` heights each.
+ * In the forward pass a tile that gives n frames, too few for `time`, takes shorter[n - 1]. That uses some of
+ * the same points, so one packed form serves any length, and a short call reads only a part of the weights.
+ */
 struct tiling {
-    struct axis time, height;
-    int frames, heights;
+    struct axis time, height, shorter[MAX_SHORTER];
+    int frames, heights, num_shorter;
 };
 
 struct winograd {
@@ -114,10 +135,9 @@ struct conv_kernels {
     int num_matrices;
     const struct shape *matrix_shapes;
     /* `transposed` swaps the roles of input and output filters, for backward-data. */
-    ptrdiff_t (*pack)(const struct params *, bool transposed, const struct fixed_kernels *, float *packed,
+    ptrdiff_t (*pack)(const struct params *, bool transposed, const struct precision *, float *packed,
                       const struct resources *);
     ptrdiff_t (*direct_apply)(const struct pass *, const struct direct *, const struct resources *);
-    ptrdiff_t (*direct_fixed)(const struct pass *, const struct direct *, const struct resources *);
     ptrdiff_t (*direct_gradient)(const struct pass *, const struct direct *, const struct resources *);
     ptrdiff_t (*winograd_apply)(const struct pass *, const struct winograd *, const struct resources *);
     ptrdiff_t (*winograd_gradient)(const struct pass *, const struct winograd *, const struct resources *);

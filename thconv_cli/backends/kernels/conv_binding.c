@@ -1,6 +1,8 @@
 /* The Python face of conv.h. Every shape and table entry is checked here, so the kernels check nothing. */
 #include "conv_binding.h"
 
+#include <string.h>
+
 /* Sizes are at most this, so that a product of any two fits a ptrdiff_t with room to spare. */
 enum { MAX_SIZE = 1 << 28 };
 
@@ -72,10 +74,14 @@ static bool check_sizes(const struct pass *pass)
                    "a size is zero or too large");
 }
 
-/* The rows that a point of a panel takes, or -1 if it is too deep to be rounded. */
-static ptrdiff_t packed_rows(ptrdiff_t depth, bool fixed)
+static const struct precision *find_precision(const struct isa *isa, const char *name, ptrdiff_t depth)
 {
-    return !fixed ? depth : depth <= MAX_FIXED_DEPTH ? fixed_panel_rows(depth) : -1;
+    const struct precision *const *found = isa->precisions;
+    while (*found && strcmp((*found)->name, name))
+        found++;
+    return require(*found && depth <= (*found)->max_depth, "there is no such precision for this depth")
+               ? *found
+               : NULL;
 }
 
 static bool get_epilogue(struct loans *loans, PyObject *tuple, int panel_width, struct pass *pass)
@@ -83,8 +89,8 @@ static bool get_epilogue(struct loans *loans, PyObject *tuple, int panel_width, 
     struct epilogue *e = &pass->epilogue;
     PyObject *vectors[3];
     const float **data[3] = {&e->bias, &e->scale, &e->offset};
-    int relu, first = 0;
-    if (!PyArg_ParseTuple(tuple, "OpOOf|p", &vectors[0], &relu, &vectors[1], &vectors[2], &e->residual_scale,
+    int relu, first;
+    if (!PyArg_ParseTuple(tuple, "OpOOfp", &vectors[0], &relu, &vectors[1], &vectors[2], &e->residual_scale,
                           &first))
         return false;
     e->relu = relu;
@@ -124,7 +130,8 @@ static bool get_direct(struct loans *loans, PyObject *tuple, const struct pass *
     for (const struct run *run = form->runs; run < form->runs + run_fields / 4; run++)
         sound &= is_size(run->length) && run->column >= 0 && run->column <= pass->in.cols - run->length &&
                  run->weight_row >= 0 && run->weight_row <= pass->points * pass->filters_in - run->length;
-    for (const struct run *run = form->runs; pass->fixed && run < form->runs + run_fields / 4; run++)
+    for (const struct run *run = form->runs;
+         pass->weights && pass->precision->round_rows && run < form->runs + run_fields / 4; run++)
         sound &= run->length % pass->filters_in == 0 && run->weight_row % pass->filters_in == 0 &&
                  run->shift >= 0 && run->shift * pass->images <= pass->in.rows - pass->out.rows;
     return require(sound, "a run lies outside the input or the weights");
@@ -147,7 +154,7 @@ static bool get_axis(struct loans *loans, const struct conv_kernels *kernels, Py
     axis->blocks_end = axis->blocks + fields / 6;
     bool sound = fields >= 6 && axis->size <= MAX_TILE && axis->points <= MAX_TILE && is_size(axis->step);
     for (const struct block *b = axis->blocks; sound && b < axis->blocks_end; b++)
-        sound = 0 <= b->matrix && b->matrix < kernels->num_matrices &&
+        sound = 0 <= b->matrix && b->matrix < kernels->num_matrices && (!to_points || b->to_step == 1) &&
                 within(b->from, b->from_step, kernels->matrix_shapes[b->matrix].cols,
                        to_points ? axis->size : axis->points) &&
                 within(b->to, b->to_step, kernels->matrix_shapes[b->matrix].rows,
@@ -158,9 +165,16 @@ static bool get_axis(struct loans *loans, const struct conv_kernels *kernels, Py
 static bool get_tiling(struct loans *loans, const struct conv_kernels *kernels, PyObject *tuple,
                        bool to_points, ptrdiff_t cols, int filters, struct tiling *tiling)
 {
-    PyObject *time, *height;
-    return PyArg_Parse(tuple, "(OOii)", &time, &height, &tiling->frames, &tiling->heights) &&
-           get_axis(loans, kernels, time, to_points, &tiling->time) &&
+    PyObject *time, *height, *shorter;
+    if (!PyArg_Parse(tuple, "(OOiiO!)", &time, &height, &tiling->frames, &tiling->heights, &PyTuple_Type,
+                     &shorter) ||
+        !require((tiling->num_shorter = PyTuple_Size(shorter)) <= MAX_SHORTER,
+                 "there are too many shorter tiles"))
+        return false;
+    for (int i = 0; i < tiling->num_shorter; i++)
+        if (!get_axis(loans, kernels, PyTuple_GetItem(shorter, i), to_points, &tiling->shorter[i]))
+            return false;
+    return get_axis(loans, kernels, time, to_points, &tiling->time) &&
            get_axis(loans, kernels, height, to_points, &tiling->height) &&
            require(is_size(tiling->frames) && is_size(tiling->heights) && cols % filters == 0 &&
                        (ptrdiff_t)tiling->frames * tiling->heights == cols / filters,
@@ -172,6 +186,18 @@ static bool abuts(struct axis axis)
     return axis.start == 0 && axis.step == axis.size;
 }
 
+/* Whether there are none, or one for each shorter size that lies within the whole tile. */
+static bool shorter_tiles_fit(const struct winograd *form)
+{
+    const struct tiling *in = &form->in, *out = &form->out;
+    bool fit = in->num_shorter == out->num_shorter &&
+               (!out->num_shorter || (out->num_shorter == out->time.size - 1 && out->frames == 1));
+    for (int i = 0; fit && i < out->num_shorter; i++)
+        fit = out->shorter[i].size == i + 1 && in->shorter[i].size <= in->time.size &&
+              in->shorter[i].points == in->time.points && out->shorter[i].points == in->time.points;
+    return fit;
+}
+
 static bool get_winograd(struct loans *loans, const struct conv_kernels *kernels, PyObject *tuple,
                          const struct pass *pass, struct winograd *form)
 {
@@ -181,6 +207,7 @@ static bool get_winograd(struct loans *loans, const struct conv_kernels *kernels
            get_tiling(loans, kernels, in, true, pass->in.cols, pass->filters_in, &form->in) &&
            get_tiling(loans, kernels, out, for_gradient, pass->out.cols, pass->filters_out, &form->out) &&
            require(abuts(form->out.time) && abuts(form->out.height), "the output's tiles must abut") &&
+           require(shorter_tiles_fit(form), "the shorter tiles do not fit the whole one") &&
            require(form->in.time.points == form->out.time.points &&
                        form->in.height.points == form->out.height.points &&
                        form->in.time.points * form->in.height.points == pass->points,
@@ -202,17 +229,36 @@ bool get_apply(struct loans *loans, const struct isa *isa, PyObject *form, PyObj
 {
     struct pass *pass = &call->pass;
     ptrdiff_t length;
-    int fixed = 0, width = isa->conv->panel_width;
+    const char *precision;
+    int width = isa->conv->panel_width;
     if (!require(PyTuple_Check(form) && PyTuple_Check(sizes) && PyTuple_Check(epilogue),
                  "tuples were expected") ||
-        !PyArg_ParseTuple(sizes, "iii|p", &pass->filters_in, &pass->filters_out, &pass->points, &fixed))
+        !PyArg_ParseTuple(sizes, "iiis", &pass->filters_in, &pass->filters_out, &pass->points, &precision))
         return false;
-    pass->fixed = fixed ? isa->fixed : NULL;
-    return check_sizes(pass) &&
+    return check_sizes(pass) && (pass->precision = find_precision(isa, precision, pass->filters_in)) &&
            (pass->weights = borrow_array(loans, weights, "the weights", READ, 'f', &length)) &&
-           fits_packed(length, width, pass->points, packed_rows(pass->filters_in, fixed),
+           fits_packed(length, width, pass->points, pass->precision->panel_rows(pass->filters_in),
                        pass->filters_out) &&
            get_epilogue(loans, epilogue, width, pass) && get_form(loans, isa, form, call);
+}
+
+bool can_be_listed(const struct call *call)
+{
+    const struct pass *pass = &call->pass;
+    const struct tiling *in = &call->winograd.in, *out = &call->winograd.out;
+    bool fits = call->is_direct
+                    ? pass->images == 1
+                    : in->time.start >= 0 && out->frames == 1 && out->num_shorter == out->time.size - 1 &&
+                          in->time.step == out->time.step * in->frames;
+    for (int i = 0; fits && !call->is_direct && i <= out->num_shorter; i++) {
+        ptrdiff_t last =
+            (ptrdiff_t)in->time.start + (i < out->num_shorter ? in->shorter[i] : in->time).size - 1;
+        fits = (last / in->frames - i) * pass->images < pass->in.rows;
+    }
+    for (int height = 0; call->is_direct && height < call->direct.heights; height++)
+        for (int i = call->direct.starts[height]; i < call->direct.starts[height + 1]; i++)
+            fits &= 0 <= call->direct.runs[i].shift && call->direct.runs[i].shift < pass->in.rows;
+    return fits;
 }
 
 ptrdiff_t run_call(const struct isa *isa, const struct call *call, const struct resources *resources)
@@ -221,9 +267,7 @@ ptrdiff_t run_call(const struct isa *isa, const struct call *call, const struct 
     const struct pass *pass = &call->pass;
     if (!call->is_direct)
         return (pass->weights ? k->winograd_apply : k->winograd_gradient)(pass, &call->winograd, resources);
-    return (pass->fixed     ? k->direct_fixed
-            : pass->weights ? k->direct_apply
-                            : k->direct_gradient)(pass, &call->direct, resources);
+    return (pass->weights ? k->direct_apply : k->direct_gradient)(pass, &call->direct, resources);
 }
 
 static PyObject *run_without_gil(const struct isa *isa, const struct call *call,
@@ -284,26 +328,28 @@ static PyObject *gradient(PyObject *Py_UNUSED(module), PyObject *arguments)
 static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *budget, *matrix, *mix, *target, *result = NULL;
-    int transposed, fixed = 0;
-    if (!PyArg_ParseTuple(arguments, "O!OOpO|p", &PyTuple_Type, &budget, &matrix, &mix, &transposed, &target,
-                          &fixed))
+    const char *name;
+    int transposed;
+    if (!PyArg_ParseTuple(arguments, "O!OOpOs", &PyTuple_Type, &budget, &matrix, &mix, &transposed, &target,
+                          &name))
         return NULL;
 
     struct loans loans = {.count = 0};
     const struct isa *isa;
     struct resources resources;
+    const struct precision *precision;
     struct params params;
     float *packed;
     ptrdiff_t length;
     if (get_resources(&loans, budget, &isa, &resources) &&
         get_params(&loans, matrix, mix, READ, &params.mix.cols, &params) &&
+        (precision = find_precision(isa, name, transposed ? params.matrix.rows : params.filters_in)) &&
         (packed = borrow_array(&loans, target, "the packed weights", WRITE, 'f', &length)) &&
         fits_packed(length, isa->conv->panel_width, params.mix.rows,
-                    packed_rows(transposed ? params.matrix.rows : params.filters_in, fixed),
+                    precision->panel_rows(transposed ? params.matrix.rows : params.filters_in),
                     transposed ? params.filters_in : params.matrix.rows)) {
         PyThreadState *python = PyEval_SaveThread();
-        ptrdiff_t wanted =
-            isa->conv->pack(&params, transposed, fixed ? isa->fixed : NULL, packed, &resources);
+        ptrdiff_t wanted = isa->conv->pack(&params, transposed, precision, packed, &resources);
         PyEval_RestoreThread(python);
         result = PyLong_FromSsize_t(wanted);
     }
@@ -320,10 +366,20 @@ static PyObject *panel_width(PyObject *Py_UNUSED(module), PyObject *arguments)
     return PyLong_FromLong(isa->conv->panel_width);
 }
 
+static PyObject *panel_rows(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    const char *name, *format;
+    const struct isa *isa;
+    const struct precision *precision;
+    int depth;
+    if (!PyArg_ParseTuple(arguments, "ssi", &name, &format, &depth) || !(isa = find_isa(name)) ||
+        !(precision = find_precision(isa, format, depth)))
+        return NULL;
+    return PyLong_FromSsize_t(precision->panel_rows(depth));
+}
+
 PyMethodDef thc_conv_functions[] = {
-    {"apply", apply, METH_VARARGS, NULL},
-    {"gradient", gradient, METH_VARARGS, NULL},
-    {"pack", pack, METH_VARARGS, NULL},
-    {"panel_width", panel_width, METH_VARARGS, NULL},
-    {0},
+    {"panel_rows", panel_rows, METH_VARARGS, NULL},   {"apply", apply, METH_VARARGS, NULL},
+    {"gradient", gradient, METH_VARARGS, NULL},       {"pack", pack, METH_VARARGS, NULL},
+    {"panel_width", panel_width, METH_VARARGS, NULL}, {0},
 };

@@ -1,8 +1,20 @@
-/* The kernels of fixed.h for one instruction set. */
+/* Products in 16-bit fixed point, which need no calibration and cannot overflow.
+ *
+ * A row of inputs is scaled to a Euclidean norm just under INPUT_NORM, and a filter's weights to one under
+ * WEIGHT_NORM. By Cauchy-Schwarz, no partial sum of their products then passes 2^31.
+ *
+ * A rounded row holds its int16 values first, and its scale in the last float of the stride. Rounded weights
+ * are [pair of inputs][panel_width filters][2] int16, and then a float scale for each filter.
+ */
 #include <math.h>
 
 #include "conv/multiply.h"
-#include "fixed.h"
+#include "precision.h"
+
+enum { INPUT_NORM = 32700, WEIGHT_NORM = 65000 };
+
+/* Up to here, the error of a float sum of squares stays far inside the room that the norms leave. */
+enum { MAX_DEPTH = 1 << 16 };
 
 typedef int16_t vi16 __attribute__((vector_size(2 * LANES)));
 
@@ -191,8 +203,9 @@ INLINE void multiply_fixed_rows(const int rows, const struct product *p, ptrdiff
                       to_floats(sums[i][v]) * scales[v] * a[(i + 1) * stride - 1]);
 }
 
-static void multiply_fixed(const struct product *p, struct lookahead *ahead)
+static void multiply_fixed(const struct product *p, ptrdiff_t filters, struct lookahead *ahead)
 {
+    (void)filters;
     for (ptrdiff_t first = 0, rows; first < p->rows; first += rows) {
         rows = next_rows(p->rows - first);
 #define CALL(n) multiply_fixed_rows(n, p, first, ahead)
@@ -201,4 +214,16 @@ static void multiply_fixed(const struct product *p, struct lookahead *ahead)
     }
 }
 
-const struct fixed_kernels WITH_ISA(thc_fixed) = {round_rows, round_panel, multiply_fixed};
+static ptrdiff_t panel_rows(ptrdiff_t depth)
+{
+    return CEIL_DIV(depth, 2) + 1;
+}
+
+static ptrdiff_t row_floats(ptrdiff_t depth)
+{
+    return ROUND_UP(depth, LANES) / 2 + 1;
+}
+
+const struct precision WITH_ISA(thc_fixed) = {
+    "fixed16", MAX_DEPTH, panel_rows, row_floats, round_rows, round_panel, multiply_fixed,
+};

@@ -23,7 +23,8 @@
 
 #define DECLARE(isa, base, test)                            \
     extern const struct conv_kernels thc_conv_##base;       \
-    extern const struct fixed_kernels thc_fixed_##isa;      \
+    extern const struct precision thc_float_##base;         \
+    extern const struct precision thc_fixed_##isa;          \
     extern const struct ivector_kernels thc_ivector_##base; \
     extern const struct spectra_kernels thc_spectra_##base; \
     row_kernel thc_rows_##base;                             \
@@ -38,13 +39,13 @@ EACH_ISA(DECLARE)
     }
 EACH_ISA(TEST)
 
-#define ENTRY(isa, base, test) \
-    {#isa,                     \
-     runs_##isa,               \
-     &thc_conv_##base,         \
-     &thc_fixed_##isa,         \
-     &thc_ivector_##base,      \
-     &thc_spectra_##base,      \
-     thc_rows_##base,          \
+#define ENTRY(isa, base, test)              \
+    {#isa,                                  \
+     runs_##isa,                            \
+     &thc_conv_##base,                      \
+     {&thc_float_##base, &thc_fixed_##isa}, \
+     &thc_ivector_##base,                   \
+     &thc_spectra_##base,                   \
+     thc_rows_##base,                       \
      thc_lyra_##base},
 const struct isa thc_isas[] = {EACH_ISA(ENTRY){.name = NULL}};

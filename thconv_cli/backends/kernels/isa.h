@@ -10,7 +10,7 @@ struct isa {
     const char *name;
     bool (*runs_here)(void);
     const struct conv_kernels *conv;
-    const struct fixed_kernels *fixed;
+    const struct precision *precisions[3]; /* ends with NULL */
     const struct ivector_kernels *ivector;
     const struct spectra_kernels *spectra;
     row_kernel *rows;

@@ -1,7 +1,7 @@
 /* thconv_cli.backends._kernels. Its functions are described in _kernels.pyi. */
 #include "binding.h"
 
-extern PyMethodDef thc_conv_functions[], thc_replay_functions[], thc_ivector_functions[],
+extern PyMethodDef thc_conv_functions[], thc_step_functions[], thc_ivector_functions[],
     thc_spectra_functions[], thc_lyra_functions[];
 extern PyMethodDef thc_batch_norm_functions[];
 
@@ -27,7 +27,7 @@ PyMODINIT_FUNC PyInit__kernels(void)
 {
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddFunctions(module, thc_conv_functions) < 0 ||
-                   PyModule_AddFunctions(module, thc_replay_functions) < 0 ||
+                   PyModule_AddFunctions(module, thc_step_functions) < 0 ||
                    PyModule_AddFunctions(module, thc_ivector_functions) < 0 ||
                    PyModule_AddFunctions(module, thc_spectra_functions) < 0 ||
                    PyModule_AddFunctions(module, thc_lyra_functions) < 0 ||

@@ -1,4 +1,4 @@
-/* The operations between a network's products, as a replay runs them: a row at a time. */
+/* The operations between a network's products, as a step program runs them: a row at a time. */
 #pragma once
 
 #include <stddef.h>
@@ -21,7 +21,6 @@ enum row_operation {
     ROW_LARGEST, /* of a's row */
     ROW_TAKE,    /* a at the columns b */
     ROW_LSTM,    /* of a, with the peepholes b */
-    ROW_PRODUCT, /* no row operation: a convolution of a, with the residual b */
 };
 
 /* Row (i, j) starts at data[i * outer + j * inner]. An input of width 1 stands for all columns. */

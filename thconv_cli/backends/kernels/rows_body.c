@@ -137,7 +137,6 @@ static void run_row(enum row_operation operation, const struct rows *r)
     case ROW_LARGEST: *r[0].data = largest_of_row(r[1]); break;
     case ROW_TAKE:    take(r); break;
     case ROW_LSTM:    lstm_cell(r); break;
-    case ROW_PRODUCT: break;
     }
     // clang-format on
 }

@@ -1,17 +1,19 @@
 """The default backend: C kernels in a direct and a Winograd form, for this CPU's instruction set."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from ...plan.computation import ConvolutionComputation
-from ..base import Array, Backend, Epilogue, Kernel, KernelOptions
+from ..base import Backend
 from ..isa import choose_isa
-from ..repeated import Repeated
+from ..kernel import Epilogue, Kernel, KernelOptions
+from ..step import Instruction, Ring, Step
 
 
 class NativeBackend(Backend):
     name = "native"
+    splices_frames = False
 
     def __init__(self, algorithm: str = "auto", num_threads: int = 1, precision: str = "float") -> None:
         self.precision = precision
@@ -20,13 +22,10 @@ class NativeBackend(Backend):
         self.isa = choose_isa()
         self.description = f"native ({self.isa}, {self._details})"
 
-    def repeated(self, function: Callable[..., Sequence[Array]]) -> Repeated:
-        from .replay import Replayed
+    def bind_step(self, rings: Sequence[Ring], code: Sequence[Instruction]) -> Step:
+        from .step import NativeStep
 
-        return Replayed(self, function, self.isa, self.num_threads)
-
-    def lstm_cell(self, x: Array, peepholes: Array) -> Array:
-        return super().lstm_cell(x, peepholes) if isinstance(x, np.ndarray) else x.lstm_cell(peepholes)
+        return NativeStep(rings, code, self.isa, self.num_threads)
 
     def _kernel(
         self,

@@ -1,6 +1,7 @@
 """A fast algorithm for one axis of a convolution, with any offsets and stride, forward or transposed."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -39,6 +40,17 @@ class AxisAlgorithm(Record):
     def points(self) -> int:
         return len(self.weights)
 
+    def shortened(self, size: int) -> "AxisAlgorithm":
+        """The forward pass for fewer outputs, at the first points of each phase."""
+        phases = []
+        for matrices, reads, points, _ in self.phases:
+            shorter = fast_filter(size, len(matrices.inputs) - self.tile + 1, self.tile)
+            phases.append(
+                Phase(shorter, reads[: len(shorter.inputs)], points[: len(shorter.inputs)], range(size))
+            )
+        window = max(phase.reads[-1] for phase in phases) + 1
+        return replace(self, window=window, tile=size, phases=tuple(phases))
+
 
 @cache
 def axis_algorithm(
@@ -57,7 +69,7 @@ def axis_algorithm(
     phases, weights, order = [], np.zeros((0, len(offsets))), 1
     for group in _plain_filters(offsets, stride, size):
         taps = range(group[0], group[-1] + 1, stride)
-        matrices = fast_filter(size, len(taps))
+        matrices = fast_filter(size, len(taps), size)
         count = len(matrices.inputs)
         if transposed:
             taps, first = taps[::-1], -(group[-1] // stride) - start

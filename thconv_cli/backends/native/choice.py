@@ -7,7 +7,8 @@ from itertools import product
 from math import ceil, inf
 
 from ...plan.computation import ConvolutionComputation
-from ..base import Pass
+from ..kernel import Pass
+from ..precision import FLOAT, Precision
 from ..stencil import Stencil, find_stencil
 from .axis import AxisAlgorithm, axis_algorithm
 from .tables import Form, direct_form, winograd_form
@@ -19,7 +20,6 @@ _MAX_ORDER = 42
 # Costs in vector multiply-adds. On 25 varied layers, on AVX2, they mostly pick a form within 5% of the best.
 _PER_VECTOR_MOVED = 2  # by a transform
 _PER_TILE = 600
-_PER_ROUNDED_VECTOR, _PER_ROUNDED_ROW = 2, 15
 _PER_GATHERED_PIXEL = 10
 _PER_WEIGHT_VECTOR: dict[Pass, float] = {"forward": 5, "backward-data": 5, "backward-params": 16}
 
@@ -33,7 +33,7 @@ class Request:
     lanes: int  # floats in a vector
     max_memory_mb: float
     max_weight_growth: float = inf
-    fixed16: bool = False
+    precision: Precision = FLOAT
 
     @property
     def filters(self) -> tuple[int, int]:
@@ -44,15 +44,14 @@ class Request:
     @property
     def product_cost(self) -> float:
         """Of multiplying a row at one tap or point, with its rounding."""
+        per_vector, per_row = self.precision.rounding_costs
         plain = self.filters[0] * self.vectors[1]
-        return (
-            plain / 2 + _PER_ROUNDED_VECTOR * sum(self.vectors) + _PER_ROUNDED_ROW if self.fixed16 else plain
-        )
+        return plain * self.precision.product_cost + per_vector * sum(self.vectors) + per_row
 
     @property
     def weights_cost(self) -> float:
         """Of fetching the weights of one tap or point."""
-        return _PER_WEIGHT_VECTOR[self.which] * self.filters[0] * self.vectors[1] / (1 + self.fixed16)
+        return _PER_WEIGHT_VECTOR[self.which] * self.filters[0] * self.vectors[1] * self.precision.weight_cost
 
     @property
     def vectors(self) -> tuple[int, int]:

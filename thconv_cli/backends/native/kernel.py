@@ -6,20 +6,20 @@ import numpy as np
 
 from ...plan.computation import ConvolutionComputation
 from .. import _kernels
-from ..base import Array, Epilogue, Kernel, KernelOptions, Pass
+from ..kernel import Epilogue, Kernel, KernelOptions, Pass
+from ..precision import FLOAT
 from .choice import Request, choose_form, name_of_form
 from .memory import aligned_empty, run_with_workspace
 from .tables import Form
-from .traced import Traced
 
-_NO_EPILOGUE = (None, False, None, None, 1.0)
+_NO_EPILOGUE = (None, False, None, None, 1.0, False)
 
 
 class _Packed(NamedTuple):
     """A pass that is ready to run."""
 
     form: Form
-    sizes: tuple[int, int, int, bool]  # filters read, filters written, points, and whether in fixed16
+    sizes: tuple[int, int, int, str]  # filters read, filters written, points, and the precision
     weights: np.ndarray
 
 
@@ -46,17 +46,18 @@ class NativeKernel(Kernel):
         self._epilogue = self._pad_epilogue(epilogue)
 
     def forward(
-        self, x: Array, num_images: int, *, residual: Array | None = None, add_to: Array | None = None
-    ) -> Array:
+        self,
+        x: np.ndarray,
+        num_images: int,
+        *,
+        residual: np.ndarray | None = None,
+        add_to: np.ndarray | None = None,
+    ) -> np.ndarray:
         shape = len(x) - self._span * num_images, self._computation.output_dim
-        if isinstance(x, Traced) or isinstance(residual, Traced):
-            form, sizes, weights = self._packed.get("forward") or self._pack("forward")
-            arguments = form.tables, sizes, weights, self._epilogue, num_images * form.dilation
-            return Traced.product(arguments, x, residual, shape)
         y = _new_matrix(*shape) if add_to is None else add_to
         epilogue = self._epilogue
         if add_to is not None:
-            residual, epilogue = add_to, (*epilogue[:4], 1.0)
+            residual, epilogue = add_to, (*epilogue[:4], 1.0, False)
         self._apply("forward", epilogue, x, residual, y, num_images)
         return y
 
@@ -85,40 +86,38 @@ class NativeKernel(Kernel):
 
     def method(self, which: Pass) -> str:
         request = self._request(which)
-        return name_of_form(request, self._algorithm) + " fixed16" * request.fixed16
+        return name_of_form(request, self._algorithm) + request.precision.suffix
+
+    def pack(self) -> None:
+        self._packed_for("forward")
+
+    def for_step(self) -> tuple:
+        """The forward pass, as `_kernels.step_program` takes a product."""
+        form, sizes, weights = self._packed_for("forward")
+        return form.tables, sizes, weights, self._epilogue, form.dilation
 
     def _choose(self, which: Pass) -> Form:
         return choose_form(self._request(which), self._algorithm)
 
     def _request(self, which: Pass) -> Request:
         computation, lanes = self._computation, self._panel_width // 2
-        fixed16 = self._options.fixed16 and which == "forward"
+        precision = self._options.precision if which == "forward" else FLOAT
         return Request(
-            computation, which, lanes, computation.max_memory_mb, self._options.max_weight_growth, fixed16
+            computation, which, lanes, computation.max_memory_mb, self._options.max_weight_growth, precision
         )
 
-    def _pack(self, which: Pass) -> _Packed:
+    def _packed_for(self, which: Pass) -> _Packed:
         """Under no lock, which a forked child could inherit. Two threads at worst both pack."""
-        if (params := self._params) is None:
+        if (params := self._params) is None or which in self._packed:
             return self._packed[which]
-        shared, key = (
-            self._options.shared,
-            (self._budget[0], which, self.method(which), self._computation.steps),
+        form, request = self._choose(which), self._request(which)
+        (read, written), precision = request.filters, request.precision.name
+        rows = _kernels.panel_rows(self._budget[0], precision, read)
+        weights = aligned_empty(form.points * rows * self._whole_panels(written))
+        run_with_workspace(
+            _kernels.pack, self._budget, params, form.mix, which == "backward-data", weights, precision
         )
-        if not (packed := shared.get(key) if shared else None):
-            form, transposed, fixed16 = (
-                self._choose(which),
-                which == "backward-data",
-                self._request(which).fixed16,
-            )
-            read, written = self._request(which).filters
-            rows = (read + 1) // 2 + 1 if fixed16 else read  # as in kernels/fixed.h
-            weights = aligned_empty(form.points * rows * self._whole_panels(written))
-            run_with_workspace(_kernels.pack, self._budget, params, form.mix, transposed, weights, fixed16)
-            packed = _Packed(form, (read, written, form.points, fixed16), weights)
-        if shared is not None:
-            shared[key] = packed
-        self._packed[which] = packed
+        self._packed[which] = _Packed(form, (read, written, form.points, precision), weights)
         if self._options.forward_only:
             self._params = None
         return self._packed[which]
@@ -132,7 +131,7 @@ class NativeKernel(Kernel):
         result: np.ndarray,
         num_images: int,
     ) -> None:
-        form, sizes, weights = self._packed.get(which) or self._pack(which)
+        form, sizes, weights = self._packed_for(which)
         operands = source, residual, result, num_images * form.dilation
         run_with_workspace(_kernels.apply, self._budget, form.tables, sizes, weights, epilogue, *operands)
 

@@ -19,7 +19,11 @@ def aligned_empty(size: int) -> np.ndarray:
 class _Workspace(threading.local):
     def __init__(self) -> None:
         self.floats = aligned_empty(_LINE)
-        self.between = aligned_empty(_LINE)  # what a replay passes from one instruction to the next
+        self.between = aligned_empty(_LINE)  # the new rows of a step's rings
+
+    def grow(self, size: int) -> None:
+        self.floats = aligned_empty(size)
+        self.floats.fill(0)  # Lanes that are multiplied but never used should hold no slow denormals.
 
 
 workspace = _Workspace()
@@ -33,5 +37,4 @@ def run_with_workspace(
     All layers on a thread share one workspace, so it is as large as the greediest needs, and stays warm.
     """
     while wanted := function((*budget, workspace.floats), *arguments):
-        workspace.floats = aligned_empty(wanted)
-        workspace.floats.fill(0)  # Lanes that are multiplied but never used should hold no slow denormals.
+        workspace.grow(wanted)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...plan.computation import ConvolutionComputation
 from ...records import Record
-from ..base import Pass
+from ..kernel import Pass
 from ..stencil import Stencil, tap_table
 from .axis import AxisAlgorithm
 from .toom_cook import ZERO, Matrix, compiled_matrices, transposed
@@ -54,8 +54,14 @@ def winograd_form(
     if which == "backward-data":
         frames_in, frames_out = frames_out, frames_in
     output_axis = _derivative_to_points if which == "backward-params" else _points_to_output
-    tiling_in = _input_to_points(time), _input_to_points(height), *frames_in
-    tiling_out = output_axis(time), output_axis(height), *frames_out
+    shorter = [time.shortened(size) for size in range(1, time.tile) if which == "forward"]
+    tiling_in = (
+        _input_to_points(time),
+        _input_to_points(height),
+        *frames_in,
+        (*map(_input_to_points, shorter),),
+    )
+    tiling_out = output_axis(time), output_axis(height), *frames_out, (*map(output_axis, shorter),)
 
     time_tap, height_tap = (
         np.unique(column, return_inverse=True)[1] for column in np.array(stencil.offsets).T

@@ -46,8 +46,16 @@ class TorchArrayOps(ArrayOps):
     def concat(self, arrays: Sequence[Tensor], axis: int) -> Tensor:
         return torch.cat(list(arrays), axis)
 
-    def take(self, x: Tensor, indexes: np.ndarray, axis: int) -> Tensor:
-        return x.index_select(axis, on_device(indexes, x.device))
+    def upload_indexes(self, indexes: np.ndarray) -> Tensor:
+        return _uploaded(indexes, self.device)
+
+    def split_rows(self, x: Tensor) -> Sequence[Tensor]:
+        return torch._foreach_mul(
+            x.unbind(), 1
+        )  # in a few launches, where a clone of each would take one a row
+
+    def take(self, x: Tensor, indexes: np.ndarray | Tensor, axis: int) -> Tensor:
+        return x.index_select(axis, indexes if isinstance(indexes, Tensor) else on_device(indexes, x.device))
 
     def dot(self, x: Tensor, y: Tensor) -> Tensor:
         return (x * y).sum(-1)

@@ -21,8 +21,8 @@ from ...errors import ThconvError
 from ...plan.frames import compile_for_frames
 from ...plan.limits import DEFAULT_MAX_MEMORY_MB
 from ...plan.model import ConvolutionModel
-from ..base import Epilogue, Kernel
 from ..isa import available_isas
+from ..kernel import Epilogue, Kernel
 from ..native import NativeBackend
 from .passes import choose_form
 from .settings import borrowed_settings

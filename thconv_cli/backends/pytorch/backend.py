@@ -1,6 +1,6 @@
 """Kernels and transfers. A GPU and torch's CPU device run the same lines, but for pinning and waiting."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from threading import get_ident
 
@@ -8,11 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...errors import Option
 from ...plan.computation import ConvolutionComputation
-from ..base import Backend, Epilogue, Kernel, KernelOptions, Pass
+from ..base import Backend
 from ..batching import Batching, OutOfDeviceMemory
+from ..kernel import Epilogue, Kernel, KernelOptions, Pass
+from ..step import Instruction, Ring, Step
 from .array_ops import TorchArrayOps
 from .device import is_full
+from .graphs import CapturedStep
 from .passes import choose_form
 from .settings import borrowed_settings
 
@@ -41,6 +45,10 @@ class TorchBackend(TorchArrayOps, Backend):
     ) -> Kernel:
         return TorchKernel(self, computation, params, epilogue)
 
+    def bind_step(self, rings: Sequence[Ring], code: Sequence[Instruction]) -> Step:
+        with self.running():
+            return CapturedStep(self, rings, code) if self._on_gpu else super().bind_step(rings, code)
+
     def running(self) -> AbstractContextManager[None]:
         return nullcontext() if self._thread_inside == get_ident() else self._outermost_call()
 
@@ -59,12 +67,15 @@ class TorchBackend(TorchArrayOps, Backend):
                 raise
             said = str(error).partition("\n")[0]
             raise OutOfDeviceMemory(
-                f"{self.device} is out of memory: free some (see nvidia-smi), or give --use-gpu=no "
+                f"{self.device} is out of memory: free some (see nvidia-smi), or give "
+                f"{Option('use_gpu', 'no')} "
                 f"(torch: {said})"
             ) from None
 
-    def upload(self, array: np.ndarray) -> Tensor:
+    def upload(self, array: np.ndarray | Tensor) -> Tensor:
         """Returns before the copy ends. torch does not reuse a pinned buffer until then."""
+        if isinstance(array, Tensor):
+            return array
         with self.running():
             staged = self._host_buffer(array.shape)
             staged.numpy()[...] = array

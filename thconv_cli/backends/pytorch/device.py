@@ -8,7 +8,7 @@ import time
 
 import torch
 
-from ...errors import ThconvError
+from ...errors import Option, ThconvError
 
 _log = logging.getLogger(__name__)
 
@@ -31,7 +31,9 @@ def find_gpu(wait: bool) -> torch.device:
     announced = False
     while (device := _free_gpu()) is None:
         if not wait:
-            raise ThconvError("every GPU is busy or full: check nvidia-smi, or give --use-gpu=wait")
+            raise ThconvError(
+                f"every GPU is busy or full: check nvidia-smi, or give {Option('use_gpu', 'wait')}"
+            )
         if not announced:
             _log.info("Every GPU is busy or full; waiting for one")
             announced = True

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ...plan.computation import ConvolutionComputation, ConvolutionStep
-from ..base import Pass
+from ..kernel import Pass
 from ..stencil import Stencil, find_stencil, tap_table
 from .array_ops import on_device
 

@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import click
 from click.core import ParameterSource
 
 from ...formats.tables import open_lookup
+from ...network.job.ivectors import IvectorTables
 from ...network.limits import MAX_CONTEXT
-from ...network.offline.ivectors import IvectorTables
 from .logs import log
-from .options import BOOL, INPUT, NUMBER, Decorator, combined, flag
+from .options import BOOL, INPUT, NUMBER, Decorator, flag, group
 
 _OPTIMIZATION_SWITCHES = """allocate-from-other allow-left-merge allow-right-merge backprop-in-place
     consolidate-model-update convert-addition extend-matrices initialize-undefined move-sizing-commands
@@ -31,46 +31,98 @@ def frames_option(
     return click.option(name, type=click.IntRange(least, most), default=default, metavar="N", help=help)
 
 
-network_options = combined(
-    frames_option(
-        "--frames-per-chunk",
-        None,
-        1,
-        None,
-        "Honoured where it changes the result.  [default: 50; looped, 24]",
-    ),
-    frames_option(
-        "--extra-left-context", 0, 0, MAX_CONTEXT, "Frames before each chunk, beyond those required."
-    ),
-    frames_option("--extra-right-context", 0, 0, MAX_CONTEXT, "Likewise after each chunk."),
-    frames_option(
-        "--extra-left-context-initial", -1, None, MAX_CONTEXT, "If 0 or more, the value for the first chunk."
-    ),
-    frames_option(
-        "--extra-right-context-final", -1, None, MAX_CONTEXT, "If 0 or more, the value for the last chunk."
-    ),
+def network_options(factor: int | None = 1) -> Decorator:
+    """It gives `network`, a `NetworkOptions`. With a `factor` of None, a model folder has the last word."""
+    return group(
+        "What the network writes",
+        frames_option(
+            "--frame-subsampling-factor",
+            factor,
+            1,
+            MAX_CONTEXT,
+            "Write every Nth frame; most chain models use 3.",
+        ),
+        output_node_option,
+        flag("--use-priors", help="Subtract the log priors that a .mdl file holds."),
+        click.option(
+            "--acoustic-scale", type=NUMBER, default=1.0, help="Multiply by this, after any priors."
+        ),
+        flag("--apply-exp", help="Exponentiate, after any priors and scale."),
+        into="network",
+    )
+
+
+def cutting_options(looped: bool | None = False) -> Decorator:
+    """It gives `chunking`, the keywords of `cutting_of`."""
+    return group(
+        "Chunks",
+        click.option(
+            "--looped",
+            type=BOOL,
+            default=None if looped is None else str(looped).lower(),
+            help="Give what Kaldi's looped decoders see: recurrences run through the whole utterance.",
+        ),
+        frames_option(
+            "--frames-per-chunk",
+            None,
+            1,
+            None,
+            "Kaldi's chunk size, where it changes the result.  [default: 50; looped, 24]",
+        ),
+        frames_option(
+            "--extra-left-context", 0, 0, MAX_CONTEXT, "Frames before each chunk, beyond those required."
+        ),
+        frames_option(
+            "--extra-right-context", 0, 0, MAX_CONTEXT, "Frames after each chunk, beyond those required."
+        ),
+        frames_option(
+            "--extra-left-context-initial",
+            -1,
+            None,
+            MAX_CONTEXT,
+            "If 0 or more, the extra frames before the first chunk.",
+        ),
+        frames_option(
+            "--extra-right-context-final",
+            -1,
+            None,
+            MAX_CONTEXT,
+            "If 0 or more, the extra frames after the last chunk.",
+        ),
+        into="chunking",
+    )
+
+
+class IvectorOptions(TypedDict):
+    ivectors: str | None
+    utt2spk: str | None
+    online_ivectors: str | None
+    online_ivector_period: int
+
+
+ivector_options = group(
+    "I-vectors",
     click.option(
-        "--ivectors", type=INPUT, metavar="RSPECIFIER", help="A vector for each utterance or speaker."
+        "--ivectors", type=INPUT, metavar="RSPECIFIER", help="An i-vector for each utterance or speaker."
     ),
     click.option("--utt2spk", type=INPUT, metavar="RSPECIFIER", help="Look --ivectors up by speaker."),
-    click.option("--online-ivectors", type=INPUT, metavar="RSPECIFIER", help="A matrix for each utterance."),
-    frames_option("--online-ivector-period", 0, 0, None, "Frames for each row of --online-ivectors."),
-    flag("--use-priors", help="Subtract the log priors that a .mdl file holds."),
-    click.option("--acoustic-scale", type=NUMBER, default=1.0, help="Then multiply by this."),
-    flag("--apply-exp", help="Then exponentiate."),
-    output_node_option,
-    flag(
-        "--looped", help="Give what Kaldi's looped decoders see: recurrences run through the whole utterance."
+    click.option(
+        "--online-ivectors",
+        type=INPUT,
+        metavar="RSPECIFIER",
+        help="A matrix of i-vectors for each utterance.",
     ),
+    frames_option("--online-ivector-period", 0, 0, None, "The frames for each row of --online-ivectors."),
+    into="ivectors",
 )
 
 
 def open_ivectors(
     closer: ExitStack,
-    ivectors: str | None,
-    utt2spk: str | None,
-    online_ivectors: str | None,
-    online_ivector_period: int,
+    ivectors: str | None = None,
+    utt2spk: str | None = None,
+    online_ivectors: str | None = None,
+    online_ivector_period: int = 0,
 ) -> IvectorTables:
     """The tables that the options of these names give."""
     return IvectorTables(

@@ -128,11 +128,16 @@ class KaldiCommand(click.Command):
         return super().invoke(ctx)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """List options as they are typed: `--name=VALUE`, and `--name[=BOOL]`."""
-        records = filter(None, (param.get_help_record(ctx) for param in self.get_params(ctx)))
-        rows = [(re.sub(r"(?<!,) ", "=", usage.replace(" BOOL", "[=BOOL]")), text) for usage, text in records]
-        with formatter.section("Options"):
-            formatter.write_dl([row for row in rows if row[0].startswith("-")])
+        """List options by group, as they are typed: `--name=VALUE`, and `--name[=BOOL]`."""
+        groups: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for param in self.get_params(ctx):
+            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
+                usage = re.sub(r"(?<!,) ", "=", record[0].replace(" BOOL", "[=BOOL]"))
+                title = _COMMON if param.name == "help" else getattr(param, "group", "Options")
+                groups.setdefault(title, []).append((usage, record[1]))
+        for title in filter(groups.get, groups):
+            with formatter.section(title):
+                formatter.write_dl(groups[title])
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Example"):
@@ -193,19 +198,41 @@ def combined(*decorators: Decorator) -> Decorator:
     return lambda function: reduce(lambda inner, decorate: decorate(inner), reversed(decorators), function)
 
 
+def group(title: str, *options: Decorator, into: str = "") -> Decorator:
+    """Options that stand together in --help. With `into`, their values come as one dict of that name."""
+
+    def decorate(function: Any) -> Any:
+        declared = combined(*options)(lambda: None).__click_params__
+        for param in declared:
+            param.group = title
+
+        @wraps(function)
+        def gathered(**arguments: Any) -> Any:
+            values = {
+                param.name: arguments.pop(param.name) for param in declared if into and param.expose_value
+            }
+            return function(**arguments, **({into: values} if into else {}))
+
+        gathered.__click_params__ = [*getattr(function, "__click_params__", []), *declared]  # type: ignore[attr-defined]
+        return gathered
+
+    return decorate
+
+
 def command(*, example: str) -> Callable[[Callable[..., Any]], click.Command]:
     """Make a subcommand. It may return its exit status. `example` is one command line or several."""
 
     def decorate(function: Callable[..., Any]) -> click.Command:
         made = click.command(cls=KaldiCommand, epilog=example)(function)
-        for option in _COMMON_OPTIONS:
-            option(made)
+        made.params += reversed(_common_options(lambda: None).__click_params__)
         return made
 
     return decorate
 
 
-_COMMON_OPTIONS = (
+_COMMON, _SPEED = "Options of every command", "Speed"
+_common_options = group(
+    _COMMON,
     click.option(
         "--config",
         metavar="FILE",
@@ -221,11 +248,14 @@ _COMMON_OPTIONS = (
 binary_option = flag("--binary", default=True, help="Write single files in binary, not text.")
 strict_option = flag("--strict", help="Stop at an utterance that would be skipped, or a non-finite result.")
 
-precision_option = click.option(
-    "--precision",
-    type=click.Choice(PRECISIONS),
-    default="float",
-    help="fixed16 multiplies 16-bit integers: faster, and less exact.",
+precision_option = group(
+    _SPEED,
+    click.option(
+        "--precision",
+        type=click.Choice(list(PRECISIONS)),
+        default="float",
+        help="fixed16 multiplies 16-bit integers: faster, and less exact.",
+    ),
 )
 
 
@@ -239,21 +269,24 @@ class ComputeOptions(TypedDict):
     allow_tf32: bool
 
 
-def compute_options(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the options of `ComputeOptions`, and pass them as one argument, `options`."""
+def _choice(name: str, choices: tuple[str, ...], help: str) -> Decorator:
+    return click.option(name, type=click.Choice(choices), default=choices[0], help=help)
 
-    @wraps(function)
-    def gathered(**arguments: Any) -> Any:
-        options = {name: arguments.pop(name) for name in ComputeOptions.__annotations__}
-        return function(options=options, **arguments)
 
-    flag("--allow-tf32", help="On a GPU, multiply with 10-bit fractions: faster, and less exact.")(gathered)
-    for name, choices, help in (
-        ("--use-gpu", GPU_CHOICES, "Run on a GPU, through torch."),
-        ("--algorithm", ALGORITHMS, "The convolution kernel; winograd means wherever it applies."),
-        ("--backend", BACKENDS, "auto is native on the CPU, and torch on a GPU."),
-    ):
-        click.option(name, type=click.Choice(choices), default=choices[0], help=help)(gathered)
-    threads = click.IntRange(1, MAX_THREADS)
-    click.option("--num-threads", type=threads, default=1, metavar="N", help="BLAS included.")(gathered)
-    return gathered
+compute_options = group(
+    _SPEED,
+    click.option(
+        "--num-threads",
+        type=click.IntRange(1, MAX_THREADS),
+        default=1,
+        metavar="N",
+        help="How many cores to use, those of NumPy's BLAS included.",
+    ),
+    _choice(
+        "--backend", BACKENDS, "What computes: auto is the native kernels on the CPU, and torch on a GPU."
+    ),
+    _choice("--algorithm", ALGORITHMS, "The convolution kernel; winograd means wherever it applies."),
+    _choice("--use-gpu", GPU_CHOICES, "Run on a GPU, through torch."),
+    flag("--allow-tf32", help="On a GPU, multiply with 10-bit fractions: faster, and less exact."),
+    into="options",
+)

@@ -1,6 +1,7 @@
 """--streaming: the entries of a table as pieces of utterances, each answered at once."""
 
-from collections.abc import Callable, Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Protocol
@@ -9,13 +10,14 @@ import numpy as np
 
 from ...errors import ThconvError
 from ...formats.tables import Table, TableWriter, read_table, write_table
-from .logs import log
+from ...walk import Skip
 from .loop import Utterances, with_progress
 
 if TYPE_CHECKING:
-    from ...network.live.stream import StreamPool
+    from ...network.live.streams import StreamPool
 
-_KEYS_REMEMBERED = 1000
+_KEYS_REMEMBERED = 100_000
+_MOST_PIECES = 512
 
 
 class Stream(Protocol):
@@ -38,15 +40,16 @@ def stream_table(
         read_table(rspecifier) as table,
         write_table(wspecifier, streaming=True) as output,
     ):
-        recent: dict[str, None] | None = {}
+        recent: OrderedDict[str, None] = OrderedDict()
         for key, entries in groupby(with_progress(table), itemgetter(0)):
-            if recent is not None and key in recent:
-                log.warning(f"{key} has come back after another key, so it starts a new utterance{advice}")
-                recent = None
-            elif recent is not None:
-                recent[key] = None
-                if len(recent) > _KEYS_REMEMBERED:
-                    del recent[next(iter(recent))]
+            if key in recent:
+                problem = "it has come back after another key, which had finished its utterance"
+                raise ThconvError(
+                    problem, (f"{key} in {table.name}",), advice or "give each utterance a key of its own"
+                )
+            recent[key] = None
+            if len(recent) > _KEYS_REMEMBERED:
+                recent.popitem(last=False)
             _stream_utterance(loop, table, output, key, (piece for _, piece in entries if piece.size), start)
         loop.require_some(table)
 
@@ -78,52 +81,71 @@ def _stream_utterance(
 
 
 def interleave_table(
-    rspecifier: str, wspecifier: str, pool: "StreamPool", start: Callable[[str], Any], *, strict: bool
+    rspecifier: str, wspecifier: str, pool: "StreamPool", ivector_of: Callable[[str], Any], *, strict: bool
 ) -> None:
-    """Keys may alternate, and an empty matrix ends its key's utterance. Pieces that are here run together."""
+    """Keys may alternate, and an empty matrix ends its key's utterance. Pieces that are here run together.
+
+    A bad piece costs only its own stream, whose further pieces are passed over.
+    """
     with (
         Utterances(strict) as loop,
         read_table(rspecifier) as table,
         write_table(wspecifier, streaming=True) as output,
     ):
-        pieces: dict[str, np.ndarray] = {}
-        skipped: set[str] = set()
+        ivectors: dict[str, Any] = {}
+        failed: set[str] = set()
 
-        def emit(key: str, rows: np.ndarray) -> None:
-            if rows.size:
+        def push(pieces: dict[str, np.ndarray | None]) -> dict[str, np.ndarray]:
+            frames = {key: piece for key, piece in pieces.items() if piece is not None}
+            try:
+                given = {key: ivectors[key] for key in pieces if key in ivectors}
+                return pool.push(frames, given, finish=pieces.keys() - frames.keys())
+            except ThconvError as error:
+                if len(pieces) > 1:
+                    return {key: rows for one in pieces.items() for key, rows in push(dict([one])).items()}
+                [(key, piece)] = pieces.items()
+                pool.discard(key)
+                failed.update([key] * (piece is not None))
                 with loop.handling(key, table):
-                    output.write(key, loop.checked(rows))
+                    raise Skip(error.problem) from None
+            return {}
 
-        def compute() -> None:
-            arrived = pieces.copy()
-            pieces.clear()
-            for key, rows in pool.push(arrived).items():
-                emit(key, rows)
-
-        def finish(key: str) -> None:
-            emit(key, pool.finish(key))
-            loop.done += 1
-
-        if table.source:
-            table.source.before_waiting = compute
-        try:
-            for key, piece in with_progress(table):
-                if key in pieces:
-                    compute()
+        for entries in _arrivals(table, pool):
+            pieces: dict[str, np.ndarray | None] = {}
+            ivectors.clear()
+            for key, piece in entries.items():
                 if not piece.size:
-                    skipped.discard(key)
-                    if key in pool:
-                        finish(key)
-                elif key not in skipped:
-                    skipped.add(key)
+                    failed.discard(key)
+                    pieces |= {key: None} if key in pool else {}
+                elif key not in failed:
+                    failed.add(key)
                     with loop.handling(key, table):
-                        stream = pool[key] if key in pool else pool.join(key, start(key))
-                        pieces[key], _ = stream.checked(piece, None)
-                        skipped.remove(key)
-        except ThconvError:
-            compute()  # what came before the fault
-            raise
-        compute()
-        for key in pool:
-            finish(key)
+                        ivectors |= {} if key in pool else {key: ivector_of(key)}
+                        pieces[key] = piece
+                        failed.remove(key)
+            results = push(pieces)
+            for key in filter(results.__contains__, pieces):
+                with loop.handling(key, table):
+                    if results[key].size:
+                        output.write(key, loop.checked(results[key]))
+                    loop.done += key not in pool
         loop.require_some(table)
+
+
+def _arrivals(table: Table, unfinished: Iterable[str]) -> Iterator[dict[str, np.ndarray]]:
+    """The entries that can be read without waiting, one a key. At the end, an empty one for each key left."""
+    entries: dict[str, np.ndarray] = {}
+    try:
+        for key, piece in with_progress(table):
+            if key in entries:
+                yield entries
+                entries = {}
+            entries[key] = piece
+            if len(entries) >= _MOST_PIECES or not table.is_ready():
+                yield entries
+                entries = {}
+    except ThconvError:
+        yield entries  # what came before the fault
+        raise
+    yield entries
+    yield dict.fromkeys(unfinished, np.zeros((0, 0), np.float32))

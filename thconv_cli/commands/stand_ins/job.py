@@ -4,39 +4,37 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
+from typing import Any
 
 import click
 
-from ...backends import get_backend
 from ...errors import ThconvError
 from ...formats.names import parse_input
 from ...formats.streams import is_special
-from ...formats.tables import open_lookup, read_table, write_table
+from ...formats.tables import read_table, write_table
 from ...formats.tables.specifiers import is_specifier, parse_rspecifier, parse_wspecifier
 from ...formats.tokens import open_reader
-from ...network.network import Network
-from ...network.offline.chunks import ChunkOptions, XvectorOptions
-from ...network.offline.ivectors import IvectorTables
+from ...network.compiled.model import NetworkOptions
+from ...network.job.ivectors import IvectorTables
+from ...network.job.job import Job
+from ...network.network import read_network
+from ...network.offline.chunks import BatchOptions, Cutting, XvectorOptions, cutting_of
 from ...nnet3.nnet import Nnet
-from ...walk import Work
 from ..common.config_files import normalize
 from ..common.logs import log
 from ..common.loop import Utterances
-from ..common.nnet3_options import ignored, warn_of_neighbours
+from ..common.nnet3_options import IvectorOptions, ignored, open_ivectors, warn_of_neighbours
 from ..common.options import INPUT, NUMBER, ComputeOptions, KaldiCommand, flag
-from .batch_chunks import batch_work
 from .decoder import Search, decode
 from .programs import Program
 
-_CHUNKING = """frames_per_chunk extra_left_context extra_right_context extra_left_context_initial
-    extra_right_context_final"""
 _INHERITED_IN_COMMAND = re.compile(r"/(dev|proc/self)/fd/[0-9]+.*\|\s*$", re.DOTALL)
 
 
-class Job:
+class StandIn:
     def __init__(
         self, program: Program, options: list[str], search_options: list[str], arguments: list[str]
     ) -> None:
@@ -51,14 +49,19 @@ class Job:
             if _INHERITED_IN_COMMAND.search(text):
                 raise ThconvError(f"the command in '{text}' reads a stream that thconv would not pass on")
         decoder = self._find_decoder(graph[0]) if graph else None
-        self._network = self._load(_read_model(model))
+        nnet, wanted = _read_model(model), self._picked(NetworkOptions.__annotations__)
+        if program.command != "compute-xvector":
+            is_chain = nnet.priors is not None and not len(nnet.priors)
+            wanted["use_priors"] &= not is_chain
+            wanted["acoustic_scale"] = 1.0 if decoder else wanted["acoustic_scale"]
+        network = read_network(nnet, **wanted, **self._picked([*ComputeOptions.__annotations__, "precision"]))
+        self._job = Job(network, self._cutting())
         ivectors, online = (self.settings.get(name) and {} for name in ("ivectors", "online_ivectors"))
-        self._work(IvectorTables(ivectors, None, online, self.settings.get("online_ivector_period", 0)))
+        self._job.work(IvectorTables(ivectors, None, online, self.settings.get("online_ivector_period", 0)))
         self._search = None
         if decoder:
-            nnet = self._network.nnet
             assert nnet.acoustic_model  # or it would have been refused for want of priors
-            if nnet.num_pdfs != (dim := self._network.output_dim):
+            if nnet.num_pdfs != (dim := network.output_dim):
                 raise ThconvError(f"{nnet.name} has {nnet.num_pdfs} pdfs, but its network has {dim} outputs")
             command = [decoder, *search_options, f"--acoustic-scale={self.settings['acoustic_scale']}"]
             step = self.settings["frame_subsampling_factor"]
@@ -69,10 +72,13 @@ class Job:
         settings = self.settings
         if settings["verbose"] > 0:
             log.setLevel(logging.DEBUG)
-        log.info(f"Backend: {self._network.backend.description}")
+        log.info(f"Backend: {self._job.backend.description}")
         with ExitStack() as closer:
-            work = self._work(self._open_ivectors(closer))
-            del self._network  # so that the weights are held only as the kernels pack them
+            if self._program.command != "compute-xvector":
+                with self._context:
+                    given = settings["ivectors"] or settings["online_ivectors"]
+                    warn_of_neighbours(settings["model"], settings["frame_subsampling_factor"], given)
+            work = self._job.work(open_ivectors(closer, **self._picked(IvectorOptions.__annotations__)))
             if self._search:
                 return decode(self._search, settings["rspecifier"], work, settings["strict"])
             with (
@@ -107,46 +113,17 @@ class Job:
             raise ThconvError(f"{program.decoder}, which does the search, is not on PATH")
         return decoder
 
-    def _load(self, nnet: Nnet) -> Network:
-        settings = self.settings
-        engine = {name: settings[name] for name in (*ComputeOptions.__annotations__, "precision")}
+    def _cutting(self) -> Cutting:
         if self._program.command == "compute-xvector":
-            return Network(nnet, get_backend(**engine), output_node=settings["output_node"])
-        is_chain = nnet.priors is not None and not len(nnet.priors)
-        return Network(
-            nnet,
-            get_backend(**engine),
-            settings["frame_subsampling_factor"],
-            settings["output_node"],
-            use_priors=settings["use_priors"] and not is_chain,
-            acoustic_scale=1.0 if self._program.decoder else settings["acoustic_scale"],
-            apply_exp=settings["apply_exp"],
-        )
+            return XvectorOptions(**self._picked(XvectorOptions.__match_args__))
+        chunking = self._picked(BatchOptions.__match_args__)
+        if self._program.chunks == "batch":
+            return BatchOptions(**chunking)
+        looped = self._program.chunks == "looped" or self.settings["looped"]
+        return cutting_of(looped, **chunking)
 
-    def _work(self, tables: IvectorTables) -> Work:
-        settings, network, chunks = self.settings, self._network, self._program.chunks
-        if self._program.command == "compute-xvector":
-            sizes = (settings[name] for name in ("chunk_size", "min_chunk_size", "pad_input"))
-            return network.xvector_runner.xvectors(XvectorOptions(*sizes))
-        log.debug(f"Left context {network.left_context}, right context {network.right_context}")
-        cutting = ChunkOptions(**{name: settings[name] for name in _CHUNKING.split()})
-        if chunks == "batch":
-            return batch_work(network.runner, tables, cutting, settings["ensure_exact_final_context"])
-        return network.work(tables, cutting, chunks == "looped" or settings["looped"])
-
-    def _open_ivectors(self, closer: ExitStack) -> IvectorTables:
-        settings = self.settings
-        if self._program.command == "compute-xvector":
-            return IvectorTables()
-        ivectors, utt2spk, online = (settings[name] for name in ("ivectors", "utt2spk", "online_ivectors"))
-        with self._context:
-            warn_of_neighbours(settings["model"], settings["frame_subsampling_factor"], ivectors or online)
-        return IvectorTables(
-            closer.enter_context(open_lookup(ivectors, "vector")) if ivectors else None,
-            closer.enter_context(open_lookup(utt2spk, "token")) if ivectors and utt2spk else None,
-            closer.enter_context(open_lookup(online, "matrix")) if online else None,
-            settings["online_ivector_period"],
-        )
+    def _picked(self, names: Iterable[str]) -> dict[str, Any]:
+        return {name: self.settings[name] for name in names if name in self.settings}
 
 
 def _parser(program: Program) -> click.Command:

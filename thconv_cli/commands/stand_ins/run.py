@@ -42,9 +42,9 @@ def stand_in(
         before_import(options)
         for fault in config_faults(args + options):
             raise fault
-        from .job import Job
+        from .job import StandIn
 
-        job = Job(program, options, line.among(program.search_options), line.arguments)
+        job = StandIn(program, options, line.among(program.search_options), line.arguments)
     except Exception as error:  # whatever it is, a bug of ours included, Kaldi may yet do the job
         for fault in config_faults(args):
             if fault.kind == "unsafe":

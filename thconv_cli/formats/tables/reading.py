@@ -11,7 +11,7 @@ from typing import Any, Self, TypeAlias
 from ...errors import ThconvError
 from ..claims import OutputIsInput, has_files_to_protect, note_hidden_inputs
 from ..names import parse_input
-from ..source import NotYet, Source
+from ..source import NotYet
 from ..streams import is_special
 from ..tokens import Reader, open_reader
 from .entries import Value, ValueKind, read_entry, read_usual_entries
@@ -36,11 +36,9 @@ class Table:
         specifier: Specifier,
         entries: Entries,
         closer: ExitStack,
-        source: Source | None,
         read_ahead: Callable[[float], object] | None = None,
     ) -> None:
         self.name = name
-        self.source = source  # of the archive or the scp
         self.listeners: list[Callable[[str | None], None]] = []  # told each key, then None at the end
         self._specifier = specifier
         self._entries = entries
@@ -118,9 +116,7 @@ def read_table(rspecifier: str, kind: ValueKind = "matrix") -> Table:
     entries = then_close(entries, closer)
     if permissive and specifier.form != "scp":
         entries = until_fault(entries)
-    return Table(
-        rspecifier, specifier, entries, closer, reader, None if reader and reader.is_file else read_ahead
-    )
+    return Table(rspecifier, specifier, entries, closer, None if reader and reader.is_file else read_ahead)
 
 
 def can_reread(rxfilename: str) -> bool:

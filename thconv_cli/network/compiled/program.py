@@ -1,27 +1,18 @@
-"""A graph with its weights bound to a backend's kernels."""
+"""A graph bound to a backend's kernels, as the offline executor runs it."""
 
 from functools import cached_property
 
-import numpy as np
-
-from ...backends.base import Backend, Kernel
-from ...errors import ThconvError
-from ...formats.limits import check_limit
-from ...formats.signatures import about_columns
+from ...backends.base import Backend
+from ...backends.kernel import Kernel
 from ...records import Record
-from ..graph.nodes import INPUT, OUTPUT, Graph
+from ..graph.nodes import OUTPUT
 from ..graph.schedule import Schedule
-from ..limits import MAX_HISTORY
-from ..ops.base import Function, Site
+from ..ops.base import Function, Graph, Site
 from ..ops.convolution import BoundConvolution
 from ..ops.scan import BoundScan
-from ..ops.times import FOREVER, Edge
-
-# A block of frames gives the widest node about this many values, so that narrow networks make few calls.
-# Wide ones stream their weights once a block: under 768 frames that measured slower, and over it no faster.
-_BLOCK_VALUES = 1 << 20
-_BLOCK_FRAMES = 768, 8192
-_MOST_BLOCK_VALUES = 1 << 26
+from ..ops.times import Edge
+from .extent import Extent
+from .weights import Weights
 
 
 class Program(Record):
@@ -31,47 +22,17 @@ class Program(Record):
     schedule: Schedule
     functions: dict[str, Function]  # of all nodes but the inputs, in order
     dims: dict[str, int]
-    ivector_dim: int  # 0 if the network takes none
-    block_frames: int  # how many frames to push at a time, over all images
-    widest: float  # the most values that a node has for one frame of input
+    extent: Extent
 
     @classmethod
-    def bind(
-        cls,
-        graph: Graph,
-        schedule: Schedule,
-        backend: Backend,
-        ivector_dim: int,
-        typical: tuple[int, int] | None = None,
-    ) -> "Program":
-        """Kernels are tuned for pushes of `typical` frames and images; None means a block of one image."""
-        widest = max(node.dim / (schedule.grids[name].step or FOREVER) for name, node in graph.items())
-        block_frames = int(np.clip(_BLOCK_VALUES / widest, *_BLOCK_FRAMES))
-        block_frames = max(1, min(block_frames, int(_MOST_BLOCK_VALUES / widest)))
-        for name, node in graph.items():
-            for edge in node.edges:
-                held = (edge.window.offsets[-1] - edge.window.offsets[0] + abs(edge.shift)) * (
-                    not edge.window.lattice
-                )
-                check_limit(
-                    f"the history that node {name} needs, in values,",
-                    held * graph[edge.source].dim,
-                    MAX_HISTORY,
-                )
-        functions, (frames, images) = {}, typical or (block_frames, 1)
-        for name, node in graph.items():
-            if node.op:
-                step = schedule.grids[name].step
-                functions[name] = node.op.bind(
-                    Site(backend, step, max(1, frames // step) if step else 1, images)
-                )
-        dims = {name: node.dim for name, node in graph.items()}
-        return cls(backend, schedule, functions, dims, ivector_dim, block_frames, widest)
-
-    @property
-    def input_width(self) -> int:
-        """The columns of a frame, as a `Run` takes it."""
-        return self.dims[INPUT] + self.schedule.live * self.ivector_dim
+    def bind(cls, graph: Graph, schedule: Schedule, weights: Weights) -> "Program":
+        extent, backend = Extent.of(graph, schedule), weights.backend
+        functions = {
+            name: node.op.bind(Site(backend, schedule.grids[name].step, weights.kernel))
+            for name, node in graph.items()
+            if node.op
+        }
+        return cls(backend, schedule, functions, {name: node.dim for name, node in graph.items()}, extent)
 
     @cached_property
     def readers(self) -> dict[str, list[tuple[Edge, str]]]:
@@ -97,24 +58,3 @@ class Program(Record):
         for scan in (function for function in self.functions.values() if isinstance(function, BoundScan)):
             functions |= scan.functions
         return {name: f.kernel for name, f in functions.items() if isinstance(f, BoundConvolution)}
-
-    def check_features(self, feats: np.ndarray) -> None:
-        if feats.ndim != 2:
-            raise ThconvError(f"the features have the shape {feats.shape}, but must be a row for each frame")
-        if feats.shape[1] != self.dims[INPUT]:
-            raise ThconvError(
-                f"the features have {feats.shape[1]} columns, but the model takes {self.dims[INPUT]}"
-                + about_columns(feats.shape[1], self.dims[INPUT], len(feats))
-            )
-
-    def check_ivector(self, ivector: np.ndarray | None) -> None:
-        if ivector is None:
-            if self.ivector_dim:
-                raise ThconvError(
-                    f"the model needs an i-vector of dimension {self.ivector_dim}, but has none"
-                )
-        elif not self.ivector_dim:
-            raise ThconvError("an i-vector was given, but the model takes none")
-        elif ivector.shape != (self.ivector_dim,):
-            found = f"dimension {len(ivector)}" if ivector.ndim == 1 else f"the shape {ivector.shape}"
-            raise ThconvError(f"the i-vector has {found}, but the model takes dimension {self.ivector_dim}")

@@ -11,8 +11,9 @@ from collections.abc import Mapping
 from ... import __version__
 from ...errors import ThconvError
 from ...formats.limits import check_limit
-from ..graph.nodes import INPUT, IVECTOR, OUTPUT, Graph
+from ..graph.nodes import INPUT, IVECTOR, OUTPUT
 from ..graph.schedule import Schedule
+from ..ops.base import Graph
 
 try:
     from onnx import helper

@@ -14,8 +14,9 @@ import numpy as np
 from onnx import TensorProto
 
 from ...errors import ThconvError
-from ..graph.nodes import INPUT, IVECTOR, OUTPUT, Graph, Node
+from ..graph.nodes import INPUT, IVECTOR, OUTPUT
 from ..graph.schedule import Schedule
+from ..ops.base import Graph, Node
 from ..ops.convolution import ConvOp
 from ..ops.frame_ops import FrameOp, in_blocks
 from ..ops.scan import Scan

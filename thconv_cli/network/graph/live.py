@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+from ..ops.base import Graph
 from ..ops.frame_ops import Identity
 from ..ops.time_ops import AtTimeZero
 from ..ops.times import Edge
-from .nodes import INPUT, IVECTOR, Graph, read_by
+from .nodes import INPUT, IVECTOR, read_by
 
 
 def with_ivector_of_each_frame(graph: Graph) -> Graph:

@@ -7,19 +7,19 @@ from math import lcm
 
 import numpy as np
 
-from ...errors import ThconvError, located
+from ...errors import Option, ThconvError, located
 from ...formats.limits import MAX_DIM, check_limit
 from ...formats.text import did_you_mean
 from ...nnet3.descriptors import Descriptor
 from ...nnet3.nnet import Nnet
 from ..limits import MAX_CONTEXT, MAX_X
-from ..ops.base import Op
+from ..ops.base import Graph, Node, Op
 from ..ops.frame_ops import Append, DimRange, Failover, Identity, IfDefined, ScaleOffset, Sum, Switch
 from ..ops.time_ops import AtTimeZero, Ones, Phase, Round
 from ..ops.times import Edge
 from ..ops.timing import Either
 from .meanings import Meaning, meaning_of
-from .nodes import INPUT, IVECTOR, OUTPUT, Graph, Node, without_dead_nodes
+from .nodes import INPUT, IVECTOR, OUTPUT, without_dead_nodes
 from .recurrence import in_order
 
 
@@ -29,7 +29,7 @@ def lower(nnet: Nnet, output_node: str) -> Graph:
         outputs = ", ".join(sorted(nnet.names_of("output-node")))
         raise ThconvError(
             f"there is no node called {output_node!r}. The output nodes are {outputs}, "
-            f"or any hidden node: choose with --output-node{did_you_mean(output_node, nnet.nodes)}"
+            f"or any hidden node: choose with {Option('output_node')}{did_you_mean(output_node, nnet.nodes)}"
         )
     if INPUT not in nnet.names_of("input-node"):
         raise ThconvError(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ...backends.base import Epilogue
+from ...backends.kernel import Epilogue
 from ...errors import ThconvError
 from ...formats.limits import MAX_DIM, check_limit
 from ...nnet3.components import LINEAR_TYPES, Component

@@ -6,8 +6,7 @@ The first node is INPUT and the last is OUTPUT.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from ..ops.base import Graph as Graph
-from ..ops.base import Node as Node
+from ..ops.base import Graph, Node
 from ..ops.scan import Scan
 
 # The nodes at the two ends. Kaldi's names hold no parentheses, so the last cannot clash with one.

@@ -9,12 +9,12 @@ from itertools import compress
 
 import numpy as np
 
-from ...backends.base import Epilogue
-from ..ops.base import Op
+from ...backends.kernel import Epilogue
+from ..ops.base import Graph, Node, Op
 from ..ops.convolution import ConvOp
 from ..ops.frame_ops import Activation, Append, Identity, Normalize, ScaleOffset, Sum
 from ..ops.times import Edge
-from .nodes import Graph, Node, constant_nodes, count_readers, cycles, depth_first, without_dead_nodes
+from .nodes import constant_nodes, count_readers, cycles, depth_first, without_dead_nodes
 
 _CONSTANT, _AT_ONCE = -1, 0
 _LEAST_CONSTANT_COLUMNS = 16  # fewer are multiplied as quickly as their share is added

@@ -14,12 +14,13 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from ...errors import ThconvError
+from ..ops.base import Graph, Node
 from ..ops.frame_ops import DimRange, Failover, Identity, IfDefined, Switch
 from ..ops.scan import Scan
 from ..ops.time_ops import Ones, Phase, Round
 from ..ops.times import FOREVER, Edge
 from ..ops.timing import Either, Onward, Recurrence
-from .nodes import INPUT, OUTPUT, Graph, Node, cycles, depth_first, read_by, without_dead_nodes
+from .nodes import INPUT, OUTPUT, cycles, depth_first, read_by, without_dead_nodes
 
 
 def in_order(graph: Graph) -> Graph:

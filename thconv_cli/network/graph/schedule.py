@@ -8,9 +8,10 @@ from typing import NamedTuple
 from ...errors import ThconvError
 from ...formats.limits import check_limit
 from ..limits import MAX_CONTEXT, MAX_MODULUS
+from ..ops.base import Graph
 from ..ops.times import ALL_TIMES, ALWAYS, FOREVER, NEVER, Grid, TimeSet, clip, hull
 from ..ops.timing import PLAIN, Recurrence
-from .nodes import INPUT, IVECTOR, OUTPUT, Graph, constant_nodes
+from .nodes import INPUT, IVECTOR, OUTPUT, constant_nodes
 
 _TIME_ZERO = range(1)  # where the i-vector is given, and where constant nodes are computed
 _MOST_WORKS_KEPT = 64

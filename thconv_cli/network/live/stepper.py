@@ -1,190 +1,179 @@
-"""Moves streams forward, many at a time.
+"""Moves streams through a step program, many at a time, whatever their ages and the sizes of their pieces.
 
-Between pushes a stream is a position and a row of state: all that a `Run` would hold. Streams at one
-position run as the images of one run, however long each has been going. What such a step does depends only
-on the position and on the shapes, so the backend can replay it.
+Nothing is changed in place: a stream's position is a value, and a push makes a new one. How a stream's rows
+are cut into passes depends on that stream alone, and so do their bits on the native kernels.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 
-from ...backends.base import Array
-from ..compiled.program import Program
-from ..graph.nodes import OUTPUT
-from ..offline.run import Place, Run
-from ..ops.times import FAR, FOREVER, round_up
+from ...backends.array_ops import Array
+from ...backends.base import Backend
+from ...backends.batching import Batching
+from ...backends.step import Given, StepPass
+from ..compiled.step import Limits, StepProgram
+from ..graph.nodes import INPUT
+from ..ivectors import IvectorRule
+from ..ops.times import FAR
 
-_MOST_POSITIONS = 512  # past this, all are forgotten
-_MOST_IMAGES = 64
-_MOST_REPLAYED_FRAMES = 48  # in a longer step, Python's share is too small to matter
+# A turn of a recurrence reads all its weights, which takes as long as multiplying them with some 5 rows.
+# So its streams go side by side, in parts of this many frames.
+RECURRENT_STREAMS, _RECURRENT_PART = 16, 192
+_MOST_LIMITS_KEPT = 1024
 
 
-@dataclass(eq=False)
-class _Position:
-    """Where some run has been. A stream that is there is as that run was, but for a shift in time."""
+class Position(NamedTuple):
+    """All that a stream holds of the network between pushes."""
 
+    limits: Limits
+    num_rows: int  # that were due, as `Lags` counts them
+    done: np.ndarray  # the end of each ring's rows
+    history: Array | None = None
+
+
+class Move(NamedTuple):
+    """What a stream does in a push: go on until `num_rows` are out and then, given the `final` limits, end.
+
+    `frames` start at time `first_frame`, and their first and last stand for all before and after.
+    `store` gets the new rows of the output, with the number of the first of them.
+    """
+
+    position: Position
+    num_rows: int
+    final: Limits | None
+    frames: np.ndarray
     first_frame: int
-    now: int  # the first frame that it has not had
-    place: Place | None = None  # None at the start
-    steps: dict[tuple[Program, int], Callable[..., Sequence[Array]]] = field(default_factory=dict)
-    after: dict[int, "_Position"] = field(default_factory=dict)  # so many more frames
+    ivectors: IvectorRule | None
+    store: Callable[[int, np.ndarray], object]
 
 
-@dataclass(eq=False)
-class Track:
-    """One stream's way through the network."""
+class _Part(NamedTuple):
+    """One stream's share of one pass."""
 
-    position: _Position
-    state: Array  # of one row, or of all its `company`
-    now: int  # the first frame that has not been computed on
-    end: int  # the first that has not come
-    due_at: int  # the frames before this give rows
-    company: list["Track"] = field(default_factory=list)
-    waiting: list[np.ndarray] = field(default_factory=list)
-    piece_size: int = 1
-
-    def add(self, frames: np.ndarray) -> None:
-        self.waiting.append(frames)
-        self.end += len(frames)
-
-    def take(self, count: int) -> np.ndarray:
-        frames = self.waiting[0] if len(self.waiting) == 1 else np.concatenate(self.waiting)
-        rest = frames[count:]
-        self.waiting = [rest.copy() if len(rest) < count else rest] if len(rest) else []
-        self.now += count
-        return frames[:count]
+    bounds: tuple[np.ndarray, np.ndarray, np.ndarray]
+    gaps: list[tuple[int, ...]]
+    num_rows: int  # of the output, or about
+    is_last: bool = False
 
 
 class Stepper:
-    """It holds no stream, only what has been learnt about steps, so any streams and threads can share it.
+    """It holds no stream, so any streams and threads can share it."""
 
-    `program_for(n)` gives the program that suits pieces of n frames. All are on one live schedule.
-    """
+    def __init__(self, program: StepProgram, backend: Backend) -> None:
+        widest, block_frames = program.extent
+        self.program, self._batching, self._widest = program, backend.batching, widest
+        self._step = backend.bind_step(program.rings, program.code)
+        self._given = [instruction.ring for instruction in program.code if isinstance(instruction, Given)]
+        self._frames_a_row = program.schedule.step or 1
+        self._part_frames = self._pass_frames = block_frames
+        if program.schedule.is_recurrent:
+            self._part_frames = min(block_frames, _RECURRENT_PART)
+            self._pass_frames = self._part_frames * RECURRENT_STREAMS
+        elif self._batching.budget:
+            self._part_frames = self._batching.how_many(widest * RECURRENT_STREAMS)
+        self.limits = lru_cache(_MOST_LIMITS_KEPT)(program.limits)
+        self.seconds: np.ndarray | None = None  # a profile: see StepPass
 
-    def __init__(self, program_for: Callable[[int], Program]) -> None:
-        self.program_for = program_for
-        program = program_for(1)
-        self._backend, self._schedule = program.backend, program.schedule
-        self._no_rows = np.zeros((0, program.dims[OUTPUT]), np.float32)
-        self._positions: dict[Hashable, _Position] = {}
+    def start(self, window: range, outputs: range | None = None) -> Position:
+        """Before the first frame of `window`. With no `outputs`, the end is not yet known."""
+        if outputs is None and self.program.lags:
+            outputs = range(0, FAR, self._frames_a_row)
+        none = np.zeros(len(self.program.rings), np.int64)
+        limits = Limits(none, none, []) if outputs is None else self.limits(window, outputs)
+        return Position(limits, window.start // self._frames_a_row, limits.starts)
 
-    def start(self, extra_left: int = 0) -> Track:
-        first = -self._schedule.context[0] - extra_left
-        if self._schedule.lookahead < FOREVER:  # to refuse at once what cannot run
-            self._schedule.work(range(first, FOREVER), range(0, FAR, self._schedule.step))
-        position = self._positions.setdefault((first, None), _Position(first, first))
-        return Track(position, self._backend.zeros((1, 0)), first, first, first)
+    def advance(self, moves: Sequence[Move]) -> list[Position]:
+        """The new position of each. Streams share a pass as long as the backend's caps allow."""
+        return self._batching.until_it_fits(partial(self._advance, moves))
 
-    def due_at(self, num_frames: int) -> int:
-        """The end of the frames that the last computable row reads, or less than any frame if there is none.
+    def _advance(self, moves: Sequence[Move], batching: Batching) -> list[Position]:
+        positions = [move.position for move in moves]
+        waiting = deque((number, parts) for number, move in enumerate(moves) if (parts := self._parts(move)))
+        most_rows = batching.how_many(self._widest, otherwise=self._pass_frames) / self._frames_a_row
+        while waiting:
+            left = sum(parts[0].num_rows for _, parts in waiting)
+            room, group = left / max(1, round(left / most_rows + 0.25)), list[tuple[int, deque[_Part]]]()
+            while waiting and (room > 0 or not group):
+                group.append(waiting.popleft())
+                room -= group[-1][1][0].num_rows
+            members = [(moves[n], parts.popleft(), positions[n].history) for n, parts in group]
+            for (number, _), (move, part, _), history in zip(
+                group, members, self._pass(members), strict=True
+            ):
+                positions[number] = Position(move.position.limits, move.num_rows, part.bounds[2], history)
+            waiting.extendleft(member for member in reversed(group) if member[1])
+        return positions
 
-        With subsampling, Kaldi's window can end short of the frames in hand. Those must wait, or an optional
-        offset would read what Kaldi leaves out if the utterance ends here.
-        """
-        schedule, step = self._schedule, self._schedule.step
-        stop = min(num_frames, self._window_stop(num_frames))
-        if schedule.lookahead == FOREVER:
-            return -FOREVER
-        row = (stop - 1 - schedule.lookahead) // step
-        while (row + 1) * step + schedule.reads[(row + 1) % len(schedule.reads)].right < stop:
-            row += 1
-        return row * step + schedule.reads[row % len(schedule.reads)].right + 1 if row >= 0 else -FOREVER
-
-    def advance(self, tracks: Sequence[Track]) -> list[np.ndarray]:
-        """Compute all that is due, and return the new rows of each."""
-        rows: dict[Track, list[np.ndarray]] = {track: [] for track in tracks}
-        while True:
-            at_position = defaultdict(list)
-            for track in tracks:
-                if track.due_at > track.now:
-                    at_position[track.position].append(track)
-            if not at_position:
-                return [self._joined(parts) for parts in rows.values()]
-            for alike in at_position.values():
-                program = self.program_for(max(track.piece_size for track in alike))
-                count, ready = self._next_step(program, alike)
-                most = max(1, min(_MOST_IMAGES, program.block_frames // count))
-                size = ceil(len(ready) / ceil(len(ready) / most))
-                for group in (ready[first : first + size] for first in range(0, len(ready), size)):
-                    for track, new in zip(group, self._step(program, group, count), strict=True):
-                        rows[track].append(new)
-
-    def finish(self, track: Track, num_frames: int) -> np.ndarray:
-        """The last rows of a stream that has been given its right context."""
-        if not num_frames:
-            return self._no_rows
-        self._part(track.company)
-        program, shift = self.program_for(track.piece_size), track.now - track.position.now
-        stop, rows = self._window_stop(num_frames), []
-        if track.position.place:
-            run = self._resumed(program, track.position, track.state)
-            run.set_end(stop - shift, num_frames - shift)
-        else:
-            run = Run(program, range(track.now, stop), range(0, num_frames, self._schedule.step), 1)
-        frames = (
-            track.take(stop - track.now) if track.waiting else np.zeros((0, program.input_width), np.float32)
+    def _parts(self, move: Move) -> deque[_Part]:
+        (limits, num_rows, done, _), final = move.position, move.final
+        parts = (
+            self._cut(limits, done, num_rows, move.num_rows) if move.num_rows > max(0, num_rows) else deque()
         )
-        for block in np.array_split(frames, ceil(len(frames) / program.block_frames) or 1):
-            rows.append(self._backend.download(run.push(self._backend.upload(block[:, None])))[:, 0])
+        if final is None:
+            return parts
+        if parts:
+            num_rows, done = move.num_rows, parts[-1].bounds[2]
+        elif done is limits.starts:
+            done = final.starts
+        late = np.flatnonzero((done < final.starts) & (final.starts < final.stops)).tolist()
+        final = final._replace(gaps=final.gaps + [(ring, done[ring], final.starts[ring]) for ring in late])
+        rest = self._cut(final, done, num_rows, int(final.stops[-1]), to_the_end=True)
+        if parts:
+            (begins, _, restarts), _, size, _ = parts.pop()
+            rest[0] = rest[0]._replace(
+                bounds=(begins, restarts, rest[0].bounds[2]), num_rows=size + rest[0].num_rows
+            )
+        return parts + rest
+
+    def _cut(
+        self, limits: Limits, done: np.ndarray, first: int, last: int, to_the_end: bool = False
+    ) -> deque[_Part]:
+        """Even parts, from `first` rows due to `last`."""
+        lags, parts = self.program.lags, deque[_Part]()
+        size = max(1, last - first) if lags else max(1, int(limits.stops[0] - done[0]) // self._frames_a_row)
+        count = min(size, ceil(size * self._frames_a_row / self._part_frames)) if lags else 1
+        for number in range(1, count + 1):
+            is_last, ends = to_the_end and number == count, limits.stops
+            if lags and not is_last:
+                ends = np.minimum(lags.ends_at(max(lags.opening, first + size * number // count)), ends)
+            parts.append(
+                _Part((done, done, done := np.maximum(ends, done)), limits.gaps, size // count, is_last)
+            )
+        return parts
+
+    def _pass(self, members: list[tuple[Move, _Part, Array | None]]) -> list[Array | None]:
+        moves, parts, histories = zip(*members, strict=True)
+        bounds = np.array([part.bounds for part in parts]).swapaxes(0, 1).copy()
+        given = [self._given_rows(ring, moves, *bounds[::2, :, ring].tolist()) for ring in self._given]
+        gaps = [(stream, *gap) for stream, part in enumerate(parts) for gap in part.gaps]
+        goes_on = [not part.is_last for part in parts]
+        rows, new = self._step(StepPass(bounds, given, gaps, list(histories), goes_on, self.seconds))
+        for move, begin, end in zip(moves, *bounds[::2, :, -1].tolist(), strict=True):
+            move.store(begin, rows[: end - begin])
+            rows = rows[end - begin :]
+        return new
+
+    def _given_rows(
+        self, number: int, moves: Sequence[Move], begins: list[int], ends: list[int]
+    ) -> np.ndarray:
+        ring, pattern = self.program.rings[number], self.program.patterns.get(number)
+        if pattern is not None and len(pattern) == 1:
+            return pattern.repeat(sum(ends) - sum(begins), 0)
+        rows = []
+        for move, begin, end in zip(moves, begins, ends, strict=True):
+            if pattern is not None:
+                rows.append(pattern[(ring.phase + np.arange(begin, end) * ring.step) % len(pattern)])
+            elif ring.name == INPUT:
+                begin, end, frames = begin - move.first_frame, end - move.first_frame, move.frames
+                is_inside = begin >= 0 and end <= len(frames)
+                rows.append(
+                    frames[begin:end] if is_inside else frames.take(np.arange(begin, end), 0, mode="clip")
+                )
+            elif move.ivectors:
+                rows.append(move.ivectors(range(begin, end)))
         return np.concatenate(rows)
-
-    def _window_stop(self, num_frames: int) -> int:
-        return (num_frames - 1) // self._schedule.step * self._schedule.step + self._schedule.context[1] + 1
-
-    def _next_step(self, program: Program, tracks: list[Track]) -> tuple[int, list[Track]]:
-        """The number of frames that gets the most done in one pass over the weights, and who has so many."""
-        dues = sorted((track.due_at - track.now for track in tracks), reverse=True)
-        count = max(enumerate(dues, 1), key=lambda choice: choice[0] * choice[1])[1]
-        if (excess := count - program.block_frames) > 0:
-            count = max(1, count - round_up(excess, self._schedule.period))
-        return count, [track for track in tracks if track.due_at - track.now >= count]
-
-    def _step(self, program: Program, group: list[Track], count: int) -> np.ndarray:
-        position, state = group[0].position, group[0].state
-        if group[0].company != group:
-            for track in group:
-                self._part(track.company)
-            state = self._backend.concat([track.state for track in group], 0)
-        if (step := position.steps.get((program, count))) is None:
-            step = partial(self._run, program, position)
-            if count <= _MOST_REPLAYED_FRAMES:
-                step = position.steps[program, count] = self._backend.repeated(step)
-        frames = np.stack([track.take(count) for track in group], 1)
-        rows, state = step(state, self._backend.upload(frames))
-        for track in group:
-            track.position, track.state, track.company = position.after[count], state, group
-        return self._backend.download(rows)
-
-    def _run(self, program: Program, position: _Position, state: Array, frames: Array) -> list[Array]:
-        run = self._resumed(program, position, state)
-        rows = run.push(frames)
-        place, state = run.save()
-        if len(frames) not in position.after:
-            if len(self._positions) > _MOST_POSITIONS:
-                self._positions = {}
-            new = _Position(position.first_frame, position.now + len(frames), place)
-            position.after[len(frames)] = self._positions.setdefault((new.first_frame, run.outlook()), new)
-        return [self._backend.contiguous(rows.swapaxes(0, 1)), state]
-
-    def _resumed(self, program: Program, position: _Position, state: Array) -> Run:
-        run = Run(
-            program, range(position.first_frame, FOREVER), range(0, FAR, self._schedule.step), len(state)
-        )
-        if position.place:
-            run.restore(position.place, state)
-        return run
-
-    def _part(self, company: list[Track]) -> None:
-        """Give each a copy of its own row, so that one that pauses does not keep the others' alive."""
-        for number, track in enumerate(company):
-            if len(company) > 1:
-                track.state = self._backend.concat([track.state[number : number + 1]], 0)
-            track.company = []
-
-    def _joined(self, parts: list[np.ndarray]) -> np.ndarray:
-        return parts[0] if len(parts) == 1 else np.concatenate([self._no_rows, *parts])

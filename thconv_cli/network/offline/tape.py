@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...backends.base import Array, Backend
+from ...backends.array_ops import Array
+from ...backends.base import Backend
 from ..ops.times import FOREVER, clip
 
 
@@ -28,17 +29,6 @@ class Tape:
         if not self.pending:
             return FOREVER
         return -FOREVER if self._repeats and not self._held else self.pending.start
-
-    @property
-    def held(self) -> range:
-        return self._held
-
-    def restore(self, held: range, pending: range, frames: Array) -> None:
-        self._held, self.pending, self._pieces = held, pending, [frames] if held else []
-
-    def narrow(self, num_images: int) -> None:
-        self._pieces = [piece[:, :num_images] for piece in self._pieces]
-        self._frame_shape = num_images, self._frame_shape[1]
 
     def append(self, frames: Array) -> None:
         """Take the values at the first pending times."""

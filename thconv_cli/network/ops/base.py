@@ -6,7 +6,9 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from ...backends.base import Array, Backend
+from ...backends.array_ops import Array
+from ...backends.base import Backend
+from ...backends.kernel import Kernel
 from ...records import Record, Value
 from .times import SAME_TIME, Edge, Window
 from .timing import PLAIN, Timing
@@ -30,12 +32,15 @@ Values that are the same for all images may be given for one.
 
 
 class Site(Value):
-    """Where an op will run: its node's time step (0 for a single time), and the size of a typical call."""
+    """Where an op will run.
+
+    A bound op keeps the backend at most, so that it does not keep the raw weights.
+    """
 
     backend: Backend
-    time_step: int
-    num_times: int
-    num_images: int
+    time_step: int  # of its node; 0 for a single time
+    kernel: Callable[..., Kernel]  # of a convolution, its time step and `loop_width`
+    loop_width: int = 0  # in a recurrence, the frames that one turn takes
 
 
 class Op(Value, ABC):

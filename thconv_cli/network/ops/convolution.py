@@ -2,21 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import field
-from math import gcd, inf
+from math import gcd
 
 import numpy as np
 
-from ...backends.base import Array, Epilogue, KernelOptions, PackedWeights
+from ...backends.array_ops import Array
+from ...backends.kernel import Epilogue
 from ...errors import ThconvError
-from ...plan.frames import compile_for_frames
 from ...plan.model import ConvolutionModel
 from .base import Op, Site, Tap
 from .times import Window
-
-# TDNN layers hold most of a network's weights. Their largest Winograd tiles take 3.5 times the memory,
-# and measured only 3% faster over a whole TDNN-F than those that take twice.
-_MAX_TDNN_WEIGHT_GROWTH = 2
-_MAX_POOLED_WEIGHT_GROWTH = 2.5  # many streams share the weights, and their pieces suit tiles of 4 frames
 
 
 class ConvOp(Op):
@@ -26,7 +21,6 @@ class ConvOp(Op):
     params: np.ndarray
     epilogue: Epilogue = field(default_factory=Epilogue)
     keeps_zeros: bool = False  # frames of zeros must give exact zeros, which rules out Winograd's tiles
-    packed: PackedWeights = field(default_factory=PackedWeights)  # shared by all programs that bind this op
 
     def __post_init__(self) -> None:
         shape, bias = (self.model.param_rows, self.model.param_cols), self.epilogue.bias
@@ -69,6 +63,17 @@ class ConvOp(Op):
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return self.model.output_dim
 
+    def layout(self, time_step: int, shift: int = 0) -> tuple[int, range, int]:
+        """How a kernel makes outputs `time_step` apart, which is 0 for a single one.
+
+        That is its own step, the offsets of the frames that it takes for one output, and how many of those
+        it views as one row. Offsets 0 and 1 at step 3 give (3, range(0, 3), 3).
+        """
+        offsets, modulus = self.model.all_time_offsets, self.model.time_offsets_modulus
+        step, first = time_step or modulus or 1, offsets[0] + shift
+        stop = first + ((offsets[-1] - offsets[0]) // step + 1) * step
+        return step, range(first, stop, gcd(step, modulus)), step // gcd(step, modulus)
+
     def bind(self, site: Site) -> "BoundConvolution":
         return BoundConvolution(self, site)
 
@@ -77,22 +82,14 @@ class BoundConvolution:
     """Lays frames out as a kernel takes them. Only the kernel holds the weights."""
 
     def __init__(self, op: ConvOp, site: Site) -> None:
-        offsets = op.model.all_time_offsets
-        step_out = site.time_step or op.model.time_offsets_modulus or 1
+        step, self._frames, self._block = op.layout(site.time_step)
         self._backend = site.backend
-        self._first_offset = offsets[0]
-        self._step_in = gcd(step_out, op.model.time_offsets_modulus)
-        self._block = step_out // self._step_in  # the input frames that the kernel views as one
-        self._span = (offsets[-1] - offsets[0]) // step_out  # in blocks
-        computation = compile_for_frames(op.model, step_out, site.num_times, site.num_images).computation
-        growth = _MAX_TDNN_WEIGHT_GROWTH if site.num_images == 1 else _MAX_POOLED_WEIGHT_GROWTH
-        growth = 0 if op.keeps_zeros else growth if op.model.height_out == 1 else inf
-        options = KernelOptions(growth, forward_only=True, shared=op.packed)
-        self.kernel = site.backend.prepare(computation, op.params, op.epilogue, options)
+        self.kernel = site.kernel(op, step, site.loop_width)
 
     def __call__(self, times: range, inputs: Sequence[Tap]) -> Array:
-        first, num_blocks = times[0] + self._first_offset, len(times) + self._span
-        x = inputs[0].read(range(first, first + num_blocks * self._block * self._step_in, self._step_in))
+        frames = self._frames
+        x = inputs[0].read(range(times[0] + frames.start, times[-1] + frames.stop, frames.step))
+        num_blocks = len(x) // self._block
         num_images = x.shape[1]
         if self._block > 1:
             x = self._backend.contiguous(x.reshape(num_blocks, self._block, num_images, -1).swapaxes(1, 2))

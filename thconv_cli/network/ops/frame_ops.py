@@ -11,7 +11,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from ...backends.base import Array, Backend
+from ...backends.array_ops import Array, ArrayOps
 from .base import Function, Op, Site
 from .times import Window
 from .timing import ByPhase, Either, Timing
@@ -21,6 +21,11 @@ FLOORS = {"relu": 0.0, "softmax": 1e-20}  # Kaldi keeps the log of a softmax fin
 
 class FrameOp(Op):
     apply: ClassVar[Callable[..., Array]]  # of the backend, the inputs and, as keywords, the `arrays`
+
+    @property
+    def constants(self) -> dict[str, np.ndarray]:
+        """The `arrays`, and any others that `apply` can be given ready on a device."""
+        return self.arrays
 
     def bind(self, site: Site) -> Function:
         backend = site.backend
@@ -38,7 +43,7 @@ def from_blocks(x: Array) -> Array:
 
 
 class Identity(FrameOp):
-    def apply(self, backend: Backend, x: Array) -> Array:
+    def apply(self, backend: ArrayOps, x: Array) -> Array:
         return x
 
 
@@ -49,7 +54,7 @@ class IfDefined(FrameOp):
     def window(self) -> Window:
         return Window(required=())
 
-    def apply(self, backend: Backend, x: Array) -> Array:
+    def apply(self, backend: ArrayOps, x: Array) -> Array:
         return x
 
 
@@ -63,7 +68,7 @@ class Failover(FrameOp):
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return input_dims[1]
 
-    def apply(self, backend: Backend, present: Array, x: Array, otherwise: Array = 0.0) -> Array:
+    def apply(self, backend: ArrayOps, present: Array, x: Array, otherwise: Array = 0.0) -> Array:
         return backend.where(present, x, otherwise)
 
 
@@ -79,7 +84,7 @@ class Switch(FrameOp):
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return input_dims[1]
 
-    def apply(self, backend: Backend, phase: Array, y: Array, *others: Array) -> Array:
+    def apply(self, backend: ArrayOps, phase: Array, y: Array, *others: Array) -> Array:
         for column, x in enumerate(others, 1):
             y = backend.where(phase[..., column : column + 1], x, y)
         return y
@@ -88,7 +93,7 @@ class Switch(FrameOp):
 class Activation(FrameOp):
     function: Literal["relu", "sigmoid", "tanh", "exp", "softmax", "log_softmax"]
 
-    def apply(self, backend: Backend, x: Array) -> Array:
+    def apply(self, backend: ArrayOps, x: Array) -> Array:
         y = x if self.function == "relu" else getattr(backend, self.function)(x)
         return backend.at_least(y, FLOORS[self.function]) if self.function in FLOORS else y
 
@@ -103,7 +108,7 @@ class ScaleOffset(FrameOp):
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: vector for name, vector in vars(self).items() if vector is not None}
 
-    def apply(self, backend: Backend, x: Array, scale: Array = None, offset: Array = None) -> Array:
+    def apply(self, backend: ArrayOps, x: Array, scale: Array = None, offset: Array = None) -> Array:
         if scale is not None:
             x = from_blocks(in_blocks(x, scale.shape[0]) * scale)
         if offset is not None:
@@ -114,7 +119,7 @@ class ScaleOffset(FrameOp):
 class Sum(FrameOp):
     weights: tuple[float, ...]
 
-    def apply(self, backend: Backend, *inputs: Array) -> Array:
+    def apply(self, backend: ArrayOps, *inputs: Array) -> Array:
         first, *rest = (x if w == 1 else x * w for w, x in zip(self.weights, inputs, strict=True))
         return sum(rest, first)
 
@@ -123,7 +128,7 @@ class Append(FrameOp):
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return sum(input_dims)
 
-    def apply(self, backend: Backend, *inputs: Array) -> Array:
+    def apply(self, backend: ArrayOps, *inputs: Array) -> Array:
         return backend.concat(inputs, -1)
 
 
@@ -136,7 +141,7 @@ class DimRange(FrameOp):
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return self.dim
 
-    def apply(self, backend: Backend, x: Array, *gates: Array) -> Array:
+    def apply(self, backend: ArrayOps, x: Array, *gates: Array) -> Array:
         return x[..., self.start : self.start + self.dim]
 
 
@@ -148,8 +153,12 @@ class Permute(FrameOp):
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return len(self.column_map)
 
-    def apply(self, backend: Backend, x: Array) -> Array:
-        return backend.take(x, self.column_map, -1)
+    @property
+    def constants(self) -> dict[str, np.ndarray]:
+        return {"columns": self.column_map}
+
+    def apply(self, backend: ArrayOps, x: Array, columns: Array = None) -> Array:
+        return backend.take(x, self.column_map if columns is None else columns, -1)
 
 
 class SumBlock(FrameOp):
@@ -159,7 +168,7 @@ class SumBlock(FrameOp):
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return self.block_dim
 
-    def apply(self, backend: Backend, x: Array) -> Array:
+    def apply(self, backend: ArrayOps, x: Array) -> Array:
         return in_blocks(x, self.block_dim).sum(2) * self.scale
 
 
@@ -171,7 +180,7 @@ class Product(FrameOp):
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return self.dim
 
-    def apply(self, backend: Backend, x: Array) -> Array:
+    def apply(self, backend: ArrayOps, x: Array) -> Array:
         return reduce(mul, (x[..., start : start + self.dim] for start in range(0, x.shape[-1], self.dim)))
 
 
@@ -184,7 +193,7 @@ class Reduce(FrameOp):
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return input_dims[0] // self.size
 
-    def apply(self, backend: Backend, x: Array) -> Array:
+    def apply(self, backend: ArrayOps, x: Array) -> Array:
         runs = in_blocks(x, self.size)
         if self.function == "norm":
             return backend.at_least((runs * runs).sum(-1), 1e-37) ** 0.5  # at 0 a root has no gradient
@@ -209,7 +218,7 @@ class BlockAffine(FrameOp):
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return len(self.weight)
 
-    def apply(self, backend: Backend, x: Array, weight: Array, bias: Array) -> Array:
+    def apply(self, backend: ArrayOps, x: Array, weight: Array, bias: Array) -> Array:
         blocks = weight.reshape(self.num_blocks, -1, weight.shape[1]).swapaxes(1, 2)
         products = in_blocks(x, weight.shape[1]).swapaxes(1, 2) @ blocks  # (time, block, image, column)
         return from_blocks(products.swapaxes(1, 2)) + bias
@@ -227,7 +236,7 @@ class LstmCell(FrameOp):
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return 2 * self.weight.shape[1]
 
-    def apply(self, backend: Backend, x: Array, weight: Array) -> Array:
+    def apply(self, backend: ArrayOps, x: Array, weight: Array) -> Array:
         return backend.lstm_cell(x, weight)
 
 
@@ -237,7 +246,7 @@ class GruCell(FrameOp):
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return 2 * input_dims[0]
 
-    def apply(self, backend: Backend, z: Array, from_input: Array, from_state: Array, last: Array) -> Array:
+    def apply(self, backend: ArrayOps, z: Array, from_input: Array, from_state: Array, last: Array) -> Array:
         h = backend.tanh(from_input + from_state)
         return backend.concat([h, h + z * (last - h)], -1)
 
@@ -252,7 +261,7 @@ class Normalize(FrameOp):
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return input_dims[0] // self.block_dim * (self.block_dim + self.add_log_stddev)
 
-    def apply(self, backend: Backend, x: Array) -> Array:
+    def apply(self, backend: ArrayOps, x: Array) -> Array:
         blocks = in_blocks(x, self.block_dim)
         mean_square = (blocks * blocks).sum(-1)[..., None] / (self.block_dim * self.target_rms**2)
         divisor = backend.at_least(mean_square, 2.0**-66) ** 0.5
@@ -270,8 +279,13 @@ class Moments(FrameOp):
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return 1 + input_dims[0] * (1 + self.with_squares)
 
-    def apply(self, backend: Backend, x: Array) -> Array:
-        ones = backend.where(x[..., :1], one := backend.mask(np.ones(1, bool)), one)
+    @property
+    def constants(self) -> dict[str, np.ndarray]:
+        return {"one": np.ones(1, np.float32)}
+
+    def apply(self, backend: ArrayOps, x: Array, one: Array = None) -> Array:
+        one = backend.mask(np.ones(1, bool)) if one is None else one
+        ones = backend.where(x[..., :1], one, one)
         return backend.concat([ones, x, x * x] if self.with_squares else [ones, x], -1)
 
 
@@ -285,7 +299,7 @@ class Statistics(FrameOp):
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return self.num_log_counts + input_dims[0] - 1
 
-    def apply(self, backend: Backend, x: Array) -> Array:
+    def apply(self, backend: ArrayOps, x: Array) -> Array:
         count = x[..., :1]
         means = x[..., 1:] / count
         parts = [means]

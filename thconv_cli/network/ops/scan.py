@@ -5,13 +5,12 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 
-from ...backends.base import Array, Backend
+from ...backends.array_ops import Array
+from ...backends.base import Backend
 from ...records import Value
 from .base import Graph, Op, Site, Tap
 from .times import Window
 from .timing import Recurrence
-
-_TYPICAL_IMAGES = 8
 
 
 class Scan(Op):
@@ -50,30 +49,49 @@ class Scan(Op):
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return self.columns[self.kept[-1]].stop
 
+    def width(self, time_step: int) -> int:
+        """The frames that a turn takes: with a delay of 3 at every frame, three chains side by side."""
+        return min(map(abs, self.window.offsets)) // time_step
+
     def bind(self, site: Site) -> "BoundScan":
         return BoundScan(self, site)
 
 
 class BoundScan:
-    """A step takes `width` frames at once: with a delay of 3 at every frame, three chains side by side."""
+    """A turn at a time in Python, which autograd can follow.
+
+    Inference runs a step program's `Loop` instead.
+    """
 
     def __init__(self, op: Scan, site: Site) -> None:
-        delays = [abs(offset) // site.time_step for offset in op.window.offsets]
-        self.width, self.depth = min(delays), max(delays)  # in frames of the scan's grid
-        inner = replace(site, num_times=self.width, num_images=_TYPICAL_IMAGES)
+        self.width = op.width(site.time_step)
+        self.depth = max(map(abs, op.window.offsets)) // site.time_step
+        inner = replace(site, loop_width=self.width)
         self.functions = {name: node.op.bind(inner) for name, node in op.body.items() if node.op}
         self._inputs = [name for name, node in op.body.items() if not node.op]
         self._edges = {name: node.edges for name, node in op.body.items()}
         self._columns, self._backward = op.columns, op.rule.backward
         self._backend, self._time_step = site.backend, site.time_step
-        self._repeated = site.backend.repeated(self.step)
 
     def __call__(self, times: range, inputs: Sequence[Tap]) -> Array:
-        history = inputs[0].read(self._history_of(times))
+        order, spare = -1 if self._backward else 1, -len(times) % self.width
+        history, results = inputs[0].read(self._history_of(times)), []
         values = [tap.read(times) for tap in inputs[1:]]
-        return self._repeated.scan(history, values, self.width, self._backward)
+        if spare:
+            values = [
+                self._backend.concat([x, self._backend.zeros((spare, *x.shape[1:]))][::order], 0)
+                for x in values
+            ]
+        for frames in list(zip(*(x.reshape(-1, self.width, *x.shape[1:]) for x in values), strict=True))[
+            ::order
+        ]:
+            results.append(result := self.step(history, *frames))
+            older = history[: len(history) - self.width] if self._backward else history[self.width :]
+            history = self._backend.concat([older, result][::order], 0) if len(older) else result
+        joined = self._backend.concat(results[::order], 0)
+        return joined[spare:] if self._backward else joined[: len(times)]
 
-    def step(self, history: Array, *inputs: Array) -> list[Array]:
+    def step(self, history: Array, *inputs: Array) -> Array:
         """The next `width` frames of the output, from the last `depth`."""
         now = range(0, self.width * self._time_step, self._time_step)
         past = {name: history[..., columns] for name, columns in self._columns.items()}
@@ -82,7 +100,7 @@ class BoundScan:
         )
         for name, function in self.functions.items():
             step.values[name] = function(now, [_StepTap(step, e.source, e.shift) for e in self._edges[name]])
-        return [self._backend.concat([step.values[name] for name in self._columns], -1)]
+        return self._backend.concat([step.values[name] for name in self._columns], -1)
 
     def _history_of(self, times: range) -> range:
         first = times[-1] + self._time_step if self._backward else times[0] - self.depth * self._time_step

@@ -8,7 +8,7 @@ from operator import add
 
 import numpy as np
 
-from ...backends.base import Array, Backend
+from ...backends.array_ops import Array, ArrayOps
 from .base import Function, Op, Site, Tap
 from .frame_ops import from_blocks, in_blocks
 from .times import Window
@@ -17,10 +17,11 @@ from .timing import PLAIN, Timing
 
 class TimeOp(Op):
     def bind(self, site: Site) -> Function:
-        return lambda times, inputs: self.apply(site.backend, times, inputs[0])
+        backend = site.backend
+        return lambda times, inputs: self.apply(backend, times, inputs[0])
 
     @abstractmethod
-    def apply(self, backend: Backend, times: range, tap: Tap) -> Array: ...
+    def apply(self, backend: ArrayOps, times: range, tap: Tap) -> Array: ...
 
 
 class AtTimeZero(TimeOp):
@@ -30,7 +31,7 @@ class AtTimeZero(TimeOp):
     def window(self) -> Window:
         return Window(period=0)
 
-    def apply(self, backend: Backend, times: range, tap: Tap) -> Array:
+    def apply(self, backend: ArrayOps, times: range, tap: Tap) -> Array:
         return tap.read(range(1))
 
 
@@ -48,7 +49,8 @@ class Ones(Op):
         return self.dim
 
     def bind(self, site: Site) -> Function:
-        return lambda times, inputs: site.backend.zeros((len(times), 1, self.dim)) + 1
+        backend = site.backend
+        return lambda times, inputs: backend.zeros((len(times), 1, self.dim)) + 1
 
 
 class Phase(Op):
@@ -64,10 +66,8 @@ class Phase(Op):
         return self.period
 
     def bind(self, site: Site) -> Function:
-        columns = np.arange(self.period)
-        return lambda times, inputs: site.backend.mask(
-            np.array(times)[:, None, None] % self.period == columns
-        )
+        backend, columns = site.backend, np.arange(self.period)
+        return lambda times, inputs: backend.mask(np.array(times)[:, None, None] % self.period == columns)
 
 
 class Round(TimeOp):
@@ -79,7 +79,7 @@ class Round(TimeOp):
     def window(self) -> Window:
         return Window(period=self.period)
 
-    def apply(self, backend: Backend, times: range, tap: Tap) -> Array:
+    def apply(self, backend: ArrayOps, times: range, tap: Tap) -> Array:
         first = times[0] - times[0] % self.period
         if times.step % self.period == 0:
             return tap.read(range(first, times[-1] + 1, times.step))
@@ -96,7 +96,7 @@ class Pool(TimeOp):
     def window(self) -> Window:
         return Window(self.offsets, required=(), lattice=self.offsets.step)
 
-    def apply(self, backend: Backend, times: range, tap: Tap) -> Array:
+    def apply(self, backend: ArrayOps, times: range, tap: Tap) -> Array:
         first, last, step = self.offsets[0], self.offsets[-1], self.offsets.step
         present = tap.present(range(times[0] + first, times[-1] + last + 1, step))
         x = tap.read(present)
@@ -136,7 +136,7 @@ class Attention(TimeOp):
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return self.num_heads * (self.value_dim + self.output_context * len(self.offsets))
 
-    def apply(self, backend: Backend, times: range, tap: Tap) -> Array:
+    def apply(self, backend: ArrayOps, times: range, tap: Tap) -> Array:
         step = gcd(times.step, self.offsets.step) if len(times) > 1 else self.offsets.step
         span = range(times[0] + self.offsets[0], times[-1] + self.offsets[-1] + 1, step)
         x = in_blocks(tap.read(span), self.head_dim)
@@ -146,7 +146,7 @@ class Attention(TimeOp):
 
         return self.attend(backend, at)
 
-    def attend(self, backend: Backend, at: Callable[[int], Array]) -> Array:
+    def attend(self, backend: ArrayOps, at: Callable[[int], Array]) -> Array:
         """`at(offset)` gives the input that far from each output, as (time, image, head, column)."""
         value_start, query_start = self.key_dim, self.key_dim + self.value_dim
         position_start = query_start + self.key_dim

@@ -17,11 +17,12 @@ from ...backends.pytorch.array_ops import TorchArrayOps, on_device
 from ...nnet3.nnet import Nnet
 from ...records import Record
 from ..compiled.program import Program
-from ..graph.nodes import INPUT, Graph, Node, count_readers, with_bodies
+from ..compiled.weights import Weights
+from ..graph.nodes import INPUT, count_readers, with_bodies
 from ..graph.schedule import Schedule
-from ..offline.chunks import Chunk, ChunkOptions, cut_utterance
+from ..offline.chunks import Chunk, ChunkOptions
 from ..offline.run import Run
-from ..ops.base import Function, Op, Site, Tap
+from ..ops.base import Function, Graph, Node, Op, Site, Tap
 from ..ops.convolution import ConvOp
 from ..ops.frame_ops import FrameOp
 from ..ops.scan import Scan
@@ -69,7 +70,7 @@ class Executor(Record):
     def run(self, call: Call, ivectors: Tensor | None) -> Tensor:
         """Each sequence is one chunk. Every frame is computed, repeats too, so hooks see times in a row."""
         program, (batch, num_frames, _) = self._program, call.feats.shape
-        (chunk,) = cut_utterance(self.schedule, num_frames, None, ChunkOptions())
+        (chunk,) = ChunkOptions().cut(self.schedule, num_frames)
         frames = program.backend.take(call.feats.transpose(0, 1), chunk.sources(chunk.window), 0)
         token = _current.set((call, program.schedule, chunk))
         try:
@@ -89,7 +90,7 @@ class Executor(Record):
                 graph[name] = replace(node, edges=(*node.edges, clock))
         schedule = Schedule(graph, self.schedule.step, self.schedule.modulus)
         on_tensors = _on_tensors(self.graph, self.algorithm, list(self._relus_before_batch_norms()))
-        return Program.bind(on_tensors, schedule, _Tensors(), self.ivector_dim)
+        return Program.bind(on_tensors, schedule, Weights(_Tensors()))
 
     def _relus_before_batch_norms(self) -> Iterator[_Pair]:
         readers = count_readers(self.graph)

@@ -14,8 +14,9 @@ from ...nnet3.components import Component
 from ...nnet3.edit import matching
 from ...nnet3.nnet import Nnet
 from ...nnet3.objects import write_object
-from ..graph.nodes import INPUT, OUTPUT, Graph
+from ..graph.nodes import INPUT, OUTPUT
 from ..graph.schedule import Schedule
+from ..ops.base import Graph
 from .components import MODULE_TYPES, BatchNorm, ComponentModule, Dropout
 from .executor import Call, Executor
 from .stored import with_some_statistics

@@ -11,7 +11,6 @@ enum { FEW_ROWS = 12, MANY_ROWS = 48, BLOCK_PIXELS = 96 };
 struct direct_call {
     const struct pass *pass;
     const struct direct *form;
-    ptrdiff_t depth; /* rows in a panel of weights */
     struct schedule schedule;
 };
 
@@ -66,48 +65,24 @@ static void convolve_column(const struct column *c, struct range rows, struct lo
     }
 }
 
-static void direct_apply_job(void *context, int thread, int threads)
+static void plain_column(const struct pass *pass, const struct direct *form, struct piece piece,
+                         ptrdiff_t height)
 {
-    struct direct_call *call = context;
-    const struct pass *pass = call->pass;
-    const struct direct *form = call->form;
-    ptrdiff_t panel_floats = call->depth * PANEL;
-
-    FOR_MY_PIECES(number, &call->schedule, thread, threads) {
-        struct piece piece = piece_at(&call->schedule, number);
-        ptrdiff_t steps = CEIL_DIV(piece.units.end - piece.units.begin, ROWS) * call->depth;
-        for (ptrdiff_t height = 0; height < form->heights; height++)
-            for (ptrdiff_t panel = piece.panels.begin; panel < piece.panels.end; panel++) {
-                struct column column = {
-                    pass,
-                    form->runs + form->starts[height],
-                    form->runs + form->starts[height + 1],
-                    pass->weights + panel * panel_floats,
-                    height * pass->filters_out,
-                    panel * PANEL,
-                };
-                ptrdiff_t next = panel + 1 < piece.panels.end ? panel + 1 : piece.panels.begin;
-                convolve_column(&column, piece.units,
-                                look_ahead(pass->weights + next * panel_floats, panel_floats, steps));
-            }
+    ptrdiff_t depth = (ptrdiff_t)pass->points * pass->filters_in, panel_floats = depth * PANEL;
+    ptrdiff_t steps = CEIL_DIV(piece.units.end - piece.units.begin, ROWS) * depth;
+    for (ptrdiff_t panel = piece.panels.begin; panel < piece.panels.end; panel++) {
+        struct column column = {
+            pass,
+            form->runs + form->starts[height],
+            form->runs + form->starts[height + 1],
+            pass->weights + panel * panel_floats,
+            height * pass->filters_out,
+            panel * PANEL,
+        };
+        ptrdiff_t next = panel + 1 < piece.panels.end ? panel + 1 : piece.panels.begin;
+        convolve_column(&column, piece.units,
+                        look_ahead(pass->weights + next * panel_floats, panel_floats, steps));
     }
-}
-
-static ptrdiff_t direct_apply(const struct pass *pass, const struct direct *form,
-                              const struct resources *resources)
-{
-    struct direct_call call = {
-        .pass = pass, .form = form, .depth = (ptrdiff_t)pass->points * pass->filters_in};
-    struct demand demand = {
-        .units = pass->out.rows,
-        .block = call.depth * pass->filters_out <= CACHED_WEIGHTS ? FEW_ROWS : MANY_ROWS,
-        .panels = CEIL_DIV(pass->filters_out, PANEL),
-        .multiply_adds = (double)pass->out.rows * pass->out.cols * call.depth,
-    };
-    ptrdiff_t wanted = make_schedule(&call.schedule, demand, resources);
-    if (!wanted)
-        thc_parallel(call.schedule.threads, direct_apply_job, &call);
-    return wanted;
 }
 
 /* The gradient's unit is a pixel: one height of one row. It gathers what each pixel of a block read,
@@ -123,12 +98,13 @@ static void gather(const struct pass *pass, const struct direct *form, ptrdiff_t
         struct run run = form->runs[i];
         ptrdiff_t source = row + run.shift * pass->images;
         ptrdiff_t begin = MAX(run.weight_row, done), end = MIN(run.weight_row + run.length, weight_rows.end);
-        if (begin >= end || source < 0 || source >= pass->in.rows)
+        if (begin >= end || (!pass->strips && (source < 0 || source >= pass->in.rows)))
             continue;
+        const float *from =
+            pass->strips ? pass->strips[row].inputs[run.shift] : pass->in.data + source * pass->in.stride;
         if (begin > done)
             memset(to + (done - weight_rows.begin), 0, (begin - done) * sizeof(float));
-        memcpy(to + (begin - weight_rows.begin),
-               pass->in.data + source * pass->in.stride + run.column + (begin - run.weight_row),
+        memcpy(to + (begin - weight_rows.begin), from + run.column + (begin - run.weight_row),
                (end - begin) * sizeof(float));
         done = end;
     }

@@ -71,7 +71,7 @@ static void mix_rows(struct sparse mix, const float *from, ptrdiff_t from_stride
 struct packing {
     const struct params *params;
     bool transposed;
-    const struct fixed_kernels *fixed;
+    const struct precision *precision;
     float *packed;
     ptrdiff_t depth, width; /* the filters that a panel runs along, and those that are cut into panels */
     struct schedule schedule;
@@ -105,27 +105,29 @@ static void pack_job(void *context, int thread, int threads)
     struct packing *p = context;
     struct range panels = share(p->schedule.panels, thread, threads);
     ptrdiff_t points = p->params->mix.rows, point_floats = p->depth * PANEL;
+    ptrdiff_t packed_floats = p->precision->panel_rows(p->depth) * PANEL;
     float *stage = scratch_of(&p->schedule, thread), *unrounded = stage + p->params->mix.cols * STAGE;
     for (ptrdiff_t panel = panels.begin; panel < panels.end; panel++) {
-        pack_panel(p, panel, stage, p->fixed ? unrounded : p->packed + panel * points * point_floats);
-        for (ptrdiff_t point = 0; p->fixed && point < points; point++)
-            p->fixed->round_panel(unrounded + point * point_floats, p->depth,
-                                  p->packed + (panel * points + point) * fixed_panel_rows(p->depth) * PANEL);
+        float *packed = p->packed + panel * points * packed_floats;
+        pack_panel(p, panel, stage, p->precision->round_panel ? unrounded : packed);
+        for (ptrdiff_t point = 0; p->precision->round_panel && point < points; point++)
+            p->precision->round_panel(unrounded + point * point_floats, p->depth,
+                                      packed + point * packed_floats);
     }
 }
 
-static ptrdiff_t pack(const struct params *params, bool transposed, const struct fixed_kernels *fixed,
+static ptrdiff_t pack(const struct params *params, bool transposed, const struct precision *precision,
                       float *packed, const struct resources *resources)
 {
-    struct packing p = {.params = params, .transposed = transposed, .fixed = fixed, .packed = packed};
+    struct packing p = {.params = params, .transposed = transposed, .precision = precision, .packed = packed};
     p.depth = transposed ? params->matrix.rows : params->filters_in;
     p.width = transposed ? params->filters_in : params->matrix.rows;
     struct demand demand = {
         .units = 1,
         .panels = CEIL_DIV(p.width, PANEL),
         .multiply_adds = 16.0 * params->mix.rows * p.depth * p.width, /* a stored weight costs about that */
-        .fixed_floats =
-            (ptrdiff_t)params->mix.cols * STAGE + (fixed ? params->mix.rows * p.depth * PANEL : 0),
+        .fixed_floats = (ptrdiff_t)params->mix.cols * STAGE +
+                        (precision->round_panel ? params->mix.rows * p.depth * PANEL : 0),
     };
     ptrdiff_t wanted = make_schedule(&p.schedule, demand, resources);
     if (!wanted)

@@ -2,7 +2,7 @@
  * and transform back while the products are still in cache. */
 #pragma once
 
-#include "direct_fixed.h"
+#include "direct_staged.h"
 #include "gradient.h"
 #include "tiles.h"
 
@@ -28,8 +28,8 @@ static struct tile_scratch lay_out(const struct pass *pass, const struct winogra
     ptrdiff_t row = zeros_floats(pass, form);
     memset(scratch, 0, row * sizeof(float));
     return (struct tile_scratch){
-        {pass->in, &form->in, pass->images, pass->filters_in},
-        {pass->out, &form->out, pass->images, pass->filters_out},
+        {pass->in, &form->in, pass->images, pass->filters_in, form->out.time.step},
+        {pass->out, &form->out, pass->images, pass->filters_out, form->out.time.step},
         scratch,
         scratch + row,
         scratch + (1 + form->in.time.points) * row,
@@ -51,15 +51,12 @@ INLINE struct at_points lay_out_points(float *data, ptrdiff_t tiles, ptrdiff_t t
 /* How many tiles to take at once. Weights that fit the second-level cache are best left room there.
  * Larger ones pass through it once a block, so a larger block pays. From half to twice this many
  * tiles, times measured within 5%. */
+enum { MOST_TILES = 48 };
+
 INLINE ptrdiff_t best_block(const struct pass *pass)
 {
     ptrdiff_t weights = (ptrdiff_t)pass->points * pass->filters_in * pass->filters_out;
-    return weights <= CACHED_WEIGHTS ? 12 : weights <= 4 * CACHED_WEIGHTS ? 24 : 48;
-}
-
-INLINE ptrdiff_t input_pitch(const struct pass *pass)
-{
-    return pass->fixed ? rounded_pitch(pass) : odd_pitch(pass->filters_in);
+    return weights <= CACHED_WEIGHTS ? 12 : weights <= 4 * CACHED_WEIGHTS ? 24 : MOST_TILES;
 }
 
 struct winograd_call {
@@ -68,76 +65,112 @@ struct winograd_call {
     struct schedule schedule;
 };
 
-/* The products at every point, for one strip of output filters. */
-static void multiply_points(const struct pass *pass, struct at_points inputs, ptrdiff_t tiles,
-                            struct range panels, struct at_points products)
+/* The products for one strip of output filters. At time point p, those of the first users[p] tiles. */
+static void multiply_points(const struct pass *pass, const struct winograd *form, struct at_points inputs,
+                            const ptrdiff_t *users, struct range panels, struct at_points products)
 {
-    ptrdiff_t depth = pass->filters_in, rows = pass->fixed ? fixed_panel_rows(depth) : depth;
-    ptrdiff_t point_floats = rows * PANEL, steps = CEIL_DIV(tiles, ROWS) * rows;
-    struct lookahead ahead = look_ahead(pass->weights, point_floats, steps);
-    for (ptrdiff_t point = 0; point < pass->points; point++)
+    ptrdiff_t rows = pass->precision->panel_rows(pass->filters_in), point_floats = rows * PANEL;
+    for (ptrdiff_t point = 0, later; point < pass->points; point = later) {
+        ptrdiff_t tiles = users[point / form->in.height.points];
+        for (later = point + 1; later < pass->points && !users[later / form->in.height.points];)
+            later++;
+        struct lookahead ahead = look_ahead(pass->weights, point_floats, CEIL_DIV(tiles, ROWS) * rows);
         for (ptrdiff_t panel = panels.begin; panel < panels.end; panel++) {
             struct product product = {
                 .a = inputs.data + point * inputs.point_stride,
                 .a_stride = inputs.tile_stride,
-                .a_step = 1,
                 .b = pass->weights + (panel * pass->points + point) * point_floats,
-                .b_step = PANEL,
                 .c = products.data + point * products.point_stride + (panel - panels.begin) * PANEL,
                 .c_stride = STRIP,
                 .rows = tiles,
-                .depth = depth,
+                .depth = pass->filters_in,
             };
             ptrdiff_t next = panel + 1 < panels.end ? (panel + 1) * pass->points + point
-                                                    : panels.begin * pass->points + point + 1;
-            ahead.address = (uintptr_t)(pass->weights + next * point_floats);
-            if (pass->fixed)
-                pass->fixed->multiply(&product, &ahead);
-            else
-                multiply_panel(product, pass->filters_out - panel * PANEL, &ahead);
+                             : later < pass->points ? panels.begin * pass->points + later
+                                                    : panels.end * pass->points;
+            ahead.address = (uintptr_t)pass->weights + next * point_floats * sizeof(float);
+            pass->precision->multiply(&product, pass->filters_out - panel * PANEL, &ahead);
         }
+    }
 }
 
-static void apply_block(const struct pass *pass, const struct winograd *form, struct piece piece,
-                        const struct tile_scratch *s)
+/* Whether a tile's inputs were finite: otherwise no product at some point of it is. */
+INLINE bool is_finite(const struct winograd *form, struct tile tile, const float *products,
+                      ptrdiff_t point_stride)
 {
-    ptrdiff_t tiles = piece.units.end - piece.units.begin;
-    struct at_points inputs = lay_out_points(s->rest, tiles, input_pitch(pass));
-    struct at_points products = lay_out_points(s->rest + pass->points * inputs.point_stride, tiles, STRIP);
+    bool finite = true;
+    EACH_RUN_OF_POINTS(first, count, time_axis(&form->in, tile))
+        for (ptrdiff_t p = first * form->in.height.points; p < (first + count) * form->in.height.points; p++)
+            finite &= __builtin_isfinite(products[p * point_stride]);
+    return finite;
+}
 
-    for (ptrdiff_t i = 0; i < tiles; i++) {
-        struct tile tile = tile_at(pass, form, piece.units.begin + i);
+static void apply_block(const struct pass *pass, const struct winograd *form, const struct tile *tiles,
+                        ptrdiff_t num_tiles, struct range all_panels, const struct tile_scratch *s)
+{
+    struct at_points inputs = lay_out_points(s->rest, num_tiles, input_pitch(pass));
+    struct at_points products =
+        lay_out_points(s->rest + pass->points * inputs.point_stride, num_tiles, STRIP);
+    ptrdiff_t users[MAX_TILE] = {0}, pitch = odd_pitch(pass->filters_in), heights = form->in.height.points;
+    bool rounds = pass->precision->round_rows, spoilt[MOST_TILES];
+
+    for (ptrdiff_t i = 0; i < num_tiles; i++) {
         float *to = inputs.data + i * inputs.tile_stride;
-        if (pass->fixed) { /* the floats pass through the products' place, which is not yet in use */
-            struct matrix rows = {products.data, pass->points, pass->filters_in, odd_pitch(pass->filters_in)};
-            to_points(&s->in, tile, s->zeros, s->half, rows.data, rows.stride);
-            pass->fixed->round_rows(rows, to, inputs.point_stride, inputs.tile_stride - 1);
-        } else {
-            to_points(&s->in, tile, s->zeros, s->half, to, inputs.point_stride);
+        /* Floats that are to be rounded pass through the products' place, which is not yet in use. */
+        to_points(&s->in, tiles[i], s->zeros, s->half, rounds ? products.data : to,
+                  rounds ? pitch : inputs.point_stride);
+        EACH_RUN_OF_POINTS(first, count, time_axis(&form->in, tiles[i])) {
+            for (ptrdiff_t p = first; p < first + count; p++)
+                users[p] = i + 1;
+            struct matrix rows = {products.data + first * heights * pitch, count * heights, pass->filters_in,
+                                  pitch};
+            if (rounds)
+                pass->precision->round_rows(rows, to + first * heights * inputs.point_stride,
+                                            inputs.point_stride, inputs.tile_stride - 1);
         }
     }
 
-    for (ptrdiff_t panel = piece.panels.begin; panel < piece.panels.end; panel += STRIP / PANEL) {
-        struct range panels = {panel, MIN(panel + STRIP / PANEL, piece.panels.end)};
-        multiply_points(pass, inputs, tiles, panels, products);
+    for (ptrdiff_t panel = all_panels.begin; panel < all_panels.end; panel += STRIP / PANEL) {
+        struct range panels = {panel, MIN(panel + STRIP / PANEL, all_panels.end)};
+        multiply_points(pass, form, inputs, users, panels, products);
 
         ptrdiff_t filter = panel * PANEL, filters = MIN(panels.end * PANEL, pass->filters_out) - filter;
-        for (ptrdiff_t i = 0; i < tiles; i++) {
-            struct tile tile = tile_at(pass, form, piece.units.begin + i);
+        for (ptrdiff_t i = 0; i < num_tiles; i++) {
             const float *points = products.data + i * STRIP;
-#define CALL(n) from_points(n, pass, &s->out, tile, filter, points, products.point_stride, s->half, s->whole)
-            WITH_CONSTANT(CEIL_DIV(filters, LANES), STRIP_VECTORS, CALL)
+            if (panel == all_panels.begin)
+                spoilt[i] = form->out.num_shorter && tiles[i].size > 1 &&
+                            !is_finite(form, tiles[i], points, products.point_stride);
+#define CALL(n)                                                                             \
+    from_points(n, pass, &s->out, tiles[i], time_axis(&form->in, tiles[i]), filter, points, \
+                products.point_stride, s->half, s->whole)
+            if (!spoilt[i])
+                WITH_CONSTANT(CEIL_DIV(filters, LANES), STRIP_VECTORS, CALL)
 #undef CALL
         }
     }
+
+    /* A NaN would reach all frames of its tile. Taken one by one, those that do not read it stay right. */
+    for (ptrdiff_t i = 0; i < num_tiles; i++)
+        for (int k = 0; spoilt[i] && k < tiles[i].size; k++) {
+            struct tile single = tiles[i];
+            single.frame += k;
+            single.size = 1;
+            apply_block(pass, form, &single, 1, all_panels, s);
+        }
 }
 
 static void winograd_apply_job(void *context, int thread, int threads)
 {
     struct winograd_call *call = context;
     struct tile_scratch scratch = lay_out(call->pass, call->form, scratch_of(&call->schedule, thread));
-    FOR_MY_PIECES(number, &call->schedule, thread, threads)
-        apply_block(call->pass, call->form, piece_at(&call->schedule, number), &scratch);
+    FOR_MY_PIECES(number, &call->schedule, thread, threads) {
+        struct piece piece = piece_at(&call->schedule, number);
+        struct tile tiles[MOST_TILES];
+        for (ptrdiff_t i = piece.units.begin; i < piece.units.end; i++)
+            tiles[i - piece.units.begin] = tile_at(call->pass, call->form, i);
+        apply_block(call->pass, call->form, tiles, piece.units.end - piece.units.begin, piece.panels,
+                    &scratch);
+    }
 }
 
 static ptrdiff_t winograd_apply(const struct pass *pass, const struct winograd *form,
@@ -150,8 +183,9 @@ static ptrdiff_t winograd_apply(const struct pass *pass, const struct winograd *
         .block = best_block(pass),
         .panels = CEIL_DIV(pass->filters_out, PANEL),
         .multiply_adds = (double)tiles * pass->points * pass->filters_in * pass->filters_out,
-        .fixed_floats = tile_scratch_floats(pass, form) +
-                        pass->points * (2 * LINE + (pass->fixed ? odd_pitch(pass->filters_in) : 0)),
+        .fixed_floats =
+            tile_scratch_floats(pass, form) +
+            pass->points * (2 * LINE + (pass->precision->round_rows ? odd_pitch(pass->filters_in) : 0)),
         .unit_floats = pass->points * (input_pitch(pass) + STRIP),
     };
     ptrdiff_t wanted = make_schedule(&call.schedule, demand, resources);

@@ -1,0 +1,58 @@
+"""The one owner of a network's packed weights."""
+
+from dataclasses import replace
+from math import inf
+
+from ...backends.array_ops import Array
+from ...backends.base import Backend
+from ...backends.kernel import Kernel, KernelOptions
+from ...plan.frames import compile_for_frames
+from ...plan.model import Offset
+from ..ops.convolution import ConvOp
+
+# A kernel's form is chosen for calls of this size, whoever asks first. Shorter calls use a part of that form.
+_TYPICAL_FRAMES, _TYPICAL_STREAMS = 768, 8
+# TDNN layers hold most of a network's weights. Their largest Winograd tiles take 3.5 times the memory,
+# and measured only 3% faster over a whole TDNN-F than those that take twice.
+_MAX_TDNN_WEIGHT_GROWTH = 2
+
+
+class Weights:
+    """Each layer has one kernel, which all programs share.
+
+    It packs its weights once, and then drops the raw ones.
+
+    Programs keep only kernels. So a job that outlives its network holds the weights in packed form alone.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._params: dict[ConvOp, Array] = {}
+        self._kernels: dict[tuple, Kernel] = {}
+
+    def kernel(self, op: ConvOp, step: int, loop_width: int = 0, spliced: bool = False) -> Kernel:
+        """For outputs `step` apart. If `spliced`, an input row holds all the frames that one output reads."""
+        model, times = op.model, op.model.all_time_offsets
+        growth = _MAX_TDNN_WEIGHT_GROWTH if model.height_out == 1 else inf
+        if op.keeps_zeros or loop_width > 1:  # there, tiles would move with the cuts between pieces
+            growth = 0
+        if len(times) == 1:
+            step = 1
+        elif spliced:
+            offsets, step = tuple(Offset(times.index(t), height) for t, height in model.offsets), len(times)
+            model = replace(model, offsets=offsets, required_time_offsets=tuple(range(step)))
+        if (key := (op, model, step, loop_width)) not in self._kernels:
+            size = (loop_width, _TYPICAL_STREAMS) if loop_width else (max(1, _TYPICAL_FRAMES // step), 1)
+            if op not in self._params:
+                self._params[op] = self.backend.upload(op.params)
+            computation = compile_for_frames(model, step, *size).computation
+            options = KernelOptions(growth, forward_only=True)
+            self._kernels.setdefault(
+                key, self.backend.prepare(computation, self._params[op], op.epilogue, options)
+            )
+        return self._kernels[key]
+
+    def seal(self) -> None:
+        """Pack all that is bound, as is wanted before threads or forked workers share it."""
+        for kernel in list(self._kernels.values()):
+            kernel.pack()
