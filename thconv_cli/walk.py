@@ -30,14 +30,15 @@ class Work(Value):
     """What is done to utterances.
 
     `prepare(key, matrix)` checks one, looks up what goes with it and returns a job, or raises Skip.
-    `compute(jobs)` gives a result for each job, perhaps on a thread of its own.
-    A row of an utterance takes `values_a_row` of a batch's budget.
+    `compute(jobs)` gives a result for each job, or its Skip or fault, perhaps on a thread of its own.
+    A row of an utterance takes `values_a_row` of a batch's budget. `count_rows` is for what is no matrix.
     """
 
     batching: Batching
-    prepare: Callable[[str, np.ndarray], Any]
+    prepare: Callable[[str, Any], Any]
     compute: Callable[[list[Any]], Sequence[Any]]
     values_a_row: int
+    count_rows: Callable[[Any], int] | None = None
 
 
 class Walk:
@@ -53,7 +54,7 @@ class Walk:
         faults: list[Exception] = []
         for outcomes in work.batching.map(partial(_outcomes, work), self._jobs(table, work, faults)):
             while outcomes:  # none stays here, so that it is freed before the next is computed
-                yield self._finished(table, *outcomes.popleft())
+                yield from self._finished(table, *outcomes.popleft())
         if faults:
             raise faults[0]
 
@@ -90,25 +91,27 @@ class Walk:
         try:
             for key, values in self._entries(table):
                 with self.handling(key, table):
-                    if (matrix := as_float32("the features", values)).size == 0:
+                    if not work.count_rows and (values := as_float32("the features", values)).size == 0:
                         raise Skip("it is empty")
-                    size = len(matrix) * work.values_a_row
+                    size = (work.count_rows or len)(values) * work.values_a_row
                     yield (
-                        (key, work.prepare(key, matrix)),
+                        (key, work.prepare(key, values)),
                         size + work.batching.budget * _is_slow(table, work),
                     )
         except (ThconvError, OSError) as fault:
             faults.append(fault)
 
-    def _finished(self, table: Entries, key: str, outcome: Any) -> tuple[str, Any]:
+    def _finished(self, table: Entries, key: str, outcome: Any) -> list[tuple[str, Any]]:
+        """The key with its result, unless it is skipped."""
         with self.handling(key, table):
-            if isinstance(outcome, ThconvError):
+            if isinstance(outcome, ThconvError | Skip):
                 raise outcome
             for array in outcome if isinstance(outcome, tuple) else [outcome]:
                 if array is not None:
                     self.checked(array)
-        self.done += 1
-        return key, outcome
+            self.done += 1
+            return [(key, outcome)]
+        return []
 
 
 def _is_slow(table: Entries, work: Work) -> bool:

@@ -1,18 +1,15 @@
 """thconv compute-audio"""
 
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
 import click
 
 from ..features.recordings import read_clips
-from ..folder.feed import Feed
+from ..folder.job import AudioJob
 from ..folder.model_folder import open_model
 from ..formats.tables import write_table
-from ..network.job.job import Job
 from ..network.limits import MAX_CONTEXT
-from ..network.offline.chunks import XvectorOptions, cutting_of
 from ..report.folder import parts_facts, parts_summary
 from .common.audio_options import clip_options
 from .common.logs import log
@@ -36,6 +33,7 @@ from .common.options import (
     command,
     compute_options,
     flag,
+    group,
     precision_option,
     strict_option,
 )
@@ -44,43 +42,51 @@ from .common.options import (
 @command(
     example="""
         thconv compute-audio vosk-model speech.wav ark,t:-
+        thconv compute-audio vosk-model-spk ann.wav bob.wav ark,t:-
         thconv compute-audio --spk2utt=ark:spk2utt exp/tdnn_online scp:wav.scp ark:out.ark
         thconv compute-audio --mfcc-config=mfcc.conf --extractor-dir=extractor exp/tdnn speech.flac ark,t:-
     """
 )
-@click.option("--spk2utt", type=INPUT, metavar="RSPECIFIER", help="Adapt to speakers, and go in this order.")
-@clip_options
-@click.option(
-    "--dither", type=NUMBER, help="The deviation of added noise, in place of the folder's; 0 is off."
+@group(
+    "Recordings",
+    click.option(
+        "--spk2utt", type=INPUT, metavar="RSPECIFIER", help="Adapt to speakers, and go in this order."
+    ),
+    clip_options,
+    click.option("--allow-downsample", type=BOOL, help="Resample audio of a higher rate than the model's."),
+    click.option("--allow-upsample", type=BOOL, help="Resample audio of a lower rate than the model's."),
 )
-@click.option("--allow-downsample", type=BOOL, help="Resample audio of a higher rate than the model's.")
-@click.option("--allow-upsample", type=BOOL, help="Resample audio of a lower rate than the model's.")
-@click.option("--mfcc-config", type=PART, help="The options of MFCC features, in place of the folder's.")
-@click.option(
-    "--fbank-config", type=PART, help="The options of filterbank features, in place of the folder's."
+@group(
+    "Parts that the folder lacks, or that replace its own",
+    click.option("--mfcc-config", type=PART, help="The options of MFCC features."),
+    click.option("--fbank-config", type=PART, help="The options of filterbank features."),
+    click.option(
+        "--pitch-config",
+        "--online-pitch-config",
+        "pitch_config",
+        type=PART,
+        help="Append pitch, with these options.",
+    ),
+    click.option(
+        "--dither", type=NUMBER, help="The deviation of the noise that is added to samples; 0 is off."
+    ),
+    click.option("--extractor-dir", type=INPUT, metavar="DIR", help="The i-vector extractor, with final.ie."),
+    click.option(
+        "--ivector-extraction-config",
+        type=PART,
+        help="The i-vector extractor, by its ivector_extractor.conf.",
+    ),
+    click.option("--cmvn-config", type=PART, help="How the network's input is normalized."),
+    click.option(
+        "--global-cmvn-stats", type=PART, help="Normalize the input online, starting from these statistics."
+    ),
 )
-@click.option(
-    "--pitch-config",
-    "--online-pitch-config",
-    "pitch_config",
-    type=PART,
-    help="Append pitch, with these options.",
-)
-@click.option("--extractor-dir", type=INPUT, metavar="DIR", help="The i-vector extractor, with final.ie.")
-@click.option(
-    "--ivector-extraction-config", type=PART, help="The i-vector extractor, by its ivector_extractor.conf."
-)
-@click.option("--cmvn-config", type=PART, help="How the network's input is normalized.")
-@click.option(
-    "--global-cmvn-stats", type=PART, help="Normalize the network's input online, starting from these."
-)
-@flag("--vad", default=True, help="For a speaker folder: leave out the frames that are too quiet for speech.")
-@click.option("--vad-config", type=PART, help="For a speaker folder: the options of compute-vad.")
-@frames_option(
-    "--chunk-size", None, -1, None, "For a speaker folder: average the vectors of chunks of N frames."
-)
-@frames_option(
-    "--min-chunk-size", None, 1, MAX_CONTEXT, "For a speaker folder: pad shorter chunks to N frames."
+@group(
+    "Speaker folders",
+    flag("--vad", default=True, help="Leave out the frames that are too quiet for speech."),
+    click.option("--vad-config", type=PART, help="The options of Kaldi's compute-vad, such as vad.conf."),
+    frames_option("--chunk-size", None, -1, None, "Average the vectors of chunks of N frames; -1 takes all."),
+    frames_option("--min-chunk-size", None, 1, MAX_CONTEXT, "Pad a shorter chunk to N frames."),
 )
 @network_options(factor=None)
 @ivector_options
@@ -90,7 +96,7 @@ from .common.options import (
 @precision_option
 @compute_options
 @click.argument("folder", metavar="MODEL-DIR", type=INPUT)
-@click.argument("audio", type=INPUT)
+@click.argument("audio", type=INPUT, nargs=-1, required=True)
 @click.argument("wspecifier", type=OUTPUT)
 def main(
     spk2utt: str | None,
@@ -102,7 +108,7 @@ def main(
     strict: bool,
     options: ComputeOptions,
     folder: str,
-    audio: str,
+    audio: tuple[str, ...],
     wspecifier: str,
     **rest: Any,
 ) -> None:
@@ -110,8 +116,7 @@ def main(
 
     MODEL-DIR is a folder of Kaldi, Vosk, Zamia or kaldi-active-grammar. It runs as its own program would
     run it, which is mostly looped, and options name what it does not settle. A speaker folder gives one
-    embedding for each recording. AUDIO is an rspecifier of recordings, or an audio file, keyed by its stem.
-    It needs thconv[audio].
+    embedding for each recording. AUDIO is an rspecifier of recordings, or audio files keyed by their stems.
     """
     if ivectors["utt2spk"] and not ivectors["ivectors"]:
         raise click.UsageError("--utt2spk only serves --ivectors; to adapt to speakers give --spk2utt")
@@ -122,18 +127,10 @@ def main(
     found |= {"I-vectors": has_ivectors} if has_ivectors else {}
     for label, text in (found | {"Backend": model.network.backend.description}).items():
         log.info(f"{label}: {text}")
+    job = AudioJob(front_end, model.network, cutting, channel)
+    del model  # so that its weights are held only packed
 
     with Utterances(strict) as loop, ExitStack() as closer:
-        feed = Feed(front_end, channel, live=cutting.looped)
-        tables = open_ivectors(closer, **ivectors)
-        if embedding := front_end.embedding:
-            tables.check_against(0, folder)
-            sizes = XvectorOptions(embedding.parts.chunk_size, embedding.parts.min_chunk_size)
-            plain = Job(model.network, sizes).work()
-            work = replace(plain, compute=lambda jobs: list(map(embedding.finished, plain.compute(jobs))))
-        else:
-            job = Job(model.network, cutting_of(cutting.looped, **vars(cutting.options)))
-            work = job.work(tables if has_ivectors else feed.ivectors)
-        del model  # so that its weights are held only packed
+        work = job.work(open_ivectors(closer, **ivectors))
         clips = closer.enter_context(read_clips(audio, segments, spk2utt))
-        loop.store(feed.table(clips, loop), work, closer.enter_context(write_table(wspecifier)).write)
+        loop.store(job.entries(clips), work, closer.enter_context(write_table(wspecifier)).write)

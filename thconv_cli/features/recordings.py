@@ -42,7 +42,7 @@ class Recording:
     """An audio file. It keeps the channel that was decoded last, for the next of its segments."""
 
     def __init__(self, file: AudioFile) -> None:
-        self._file = file
+        self.file = file
         self._last: tuple[int, Sound | Skip] | None = None
 
     def sound(self, key: str, channel: int) -> Sound:
@@ -57,13 +57,13 @@ class Recording:
         return sound
 
     def _decoded(self, key: str, channel: int) -> Sound:
-        sound = decode(self._file, max(channel, 0))
+        sound = decode(self.file, max(channel, 0))
         if channel < 0 and sound.num_channels > 1:
             problem = f"{key} has {sound.num_channels} channels"
             _log.warning(Message(f"{problem}: using the first; {Option('channel')} chooses"))
         if sound.flaw:
             seconds = len(sound.samples) / sound.rate
-            _log.warning(f"{key}: {self._file.name} {sound.flaw}; using the {seconds:.2f} s that there are")
+            _log.warning(f"{key}: {self.file.name} {sound.flaw}; using the {seconds:.2f} s that there are")
         return sound
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ..errors import Option, ThconvError
 from ..features.cmvn import OnlineCmvn, normalized, read_stats, total_stats
@@ -13,6 +12,7 @@ from ..features.extractor import Extractor
 from ..features.frames import Frames
 from ..features.ivectors import Speaker, extract
 from ..features.resample import OFFLINE_CUTOFF, ONLINE_CUTOFF
+from ..features.samples import Samples
 from ..formats.folders import is_present, member
 from ..formats.signatures import about_columns
 from ..network.network import Network
@@ -49,7 +49,7 @@ class FrontEnd:
         """`live` ones are resampled, and have their pitch tracked, as in Kaldi's online programs and Vosk."""
         return Frames(self.features, rate, self.parts.pitch, live, ONLINE_CUTOFF if live else OFFLINE_CUTOFF)
 
-    def raw_features(self, samples: ArrayLike, rate: float, live: bool) -> np.ndarray:
+    def raw_features(self, samples: Samples, rate: float, live: bool) -> np.ndarray:
         raw = self.frames(rate, live).whole(samples)
         if self.parts.recording.subtract_mean and len(raw):
             spectra = raw[:, : self.features.dim]

@@ -1,24 +1,25 @@
 """A model folder, ready to turn samples into the network's output."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ..backends import get_backend
 from ..errors import ThconvError
+from ..features.samples import Samples
 from ..formats.names import Filename
 from ..network.network import Network
 from ..network.offline.chunks import ChunkOptions
 from ..walk import Skip
 from .cutting import Cutting, choose_cutting
 from .front_end import Adaptation, FrontEnd
+from .job import AudioJob
 from .layouts import find_folder
 from .parts import Overrides, find_parts
 from .stream import AudioStream
-
-_KEY = "the samples"
 
 
 def read_model_folder(folder: Filename, **options: Any) -> "ModelFolder":
@@ -56,26 +57,24 @@ class ModelFolder:
         return choose_cutting(self.front_end.parts, self.network, looped, ChunkOptions(**chunking))
 
     def compute(
-        self, samples: ArrayLike, sample_rate: float, *, looped: bool | None = None, **chunking: int
+        self, samples: Samples, sample_rate: float, *, looped: bool | None = None, **chunking: int
     ) -> np.ndarray:
         """What `thconv compute-audio` writes, under the same options. Less than a frame gives no rows."""
-        front_end, cutting = self.front_end, self.cutting(looped, **chunking)
-        raw, adaptation, feats = self._features(samples, sample_rate, cutting.looped)
-        if embedding := front_end.embedding:
-            sizes = embedding.parts.chunk_size, embedding.parts.min_chunk_size
-            [(_, vector)] = self.network.xvectors({_KEY: feats}, chunk_size=sizes[0], min_chunk_size=sizes[1])
-            return embedding.finished(vector)
-        if not len(raw):
+        cutting = self.cutting(looped, **chunking)
+        job = AudioJob(self.front_end, self.network, cutting)
+        raw = self.front_end.raw_features(samples, sample_rate, cutting.looped)
+        if not (len(raw) or self.front_end.embedding):
             return np.zeros((0, self.network.output_dim), np.float32)
-        options: dict[str, Any] = {"looped": cutting.looped, **vars(cutting.options)}
-        if (ivectors := adaptation.ivectors(raw)) is not None:
-            options |= {"online_ivectors": {_KEY: ivectors}, "online_ivector_period": front_end.period}
-        [(_, rows)] = self.network.compute_all({_KEY: feats}, **options)
-        return rows
+        with _no_skipping():
+            return job.compute_one(raw)
 
-    def features(self, samples: ArrayLike, sample_rate: float, *, looped: bool | None = None) -> np.ndarray:
+    def features(self, samples: Samples, sample_rate: float, *, looped: bool | None = None) -> np.ndarray:
         """What the network's `input` gets in `compute`: a row for each frame, or for each one of speech."""
-        return self._features(samples, sample_rate, self.cutting(looped).looped)[-1]
+        raw = self.front_end.raw_features(samples, sample_rate, self.cutting(looped).looped)
+        if not (len(raw) or self.front_end.embedding):
+            return raw
+        with _no_skipping():
+            return Adaptation(self.front_end, [raw]).features(raw)
 
     def stream(self, sample_rate: float, **chunking: int) -> AudioStream:
         """Start an utterance whose samples will arrive in pieces."""
@@ -87,12 +86,10 @@ class ModelFolder:
             )
         return AudioStream(self.front_end, self.network, sample_rate, self.cutting(True, **chunking).options)
 
-    def _features(
-        self, samples: ArrayLike, rate: float, live: bool
-    ) -> tuple[np.ndarray, Adaptation, np.ndarray]:
-        raw = self.front_end.raw_features(samples, rate, live)
-        adaptation = Adaptation(self.front_end, [raw])
-        try:
-            return raw, adaptation, adaptation.features(raw) if len(raw) or self.front_end.embedding else raw
-        except Skip as reason:
-            raise ThconvError(reason.text, ("the recording",), kind="too little speech") from None
+
+@contextmanager
+def _no_skipping() -> Iterator[None]:
+    try:
+        yield
+    except Skip as reason:
+        raise ThconvError(reason.text, ("the recording",)) from None
