@@ -122,7 +122,7 @@ def test_interleaved_keys(thconv, small):
     assert "Done 3 utterances, failed for 1" in log and "come back" not in log
 
     error = thconv(*STREAMING, "ark:pieces", "ark:out", status=1).error
-    assert "a in pieces: it has come back" in error and "--interleaved" in error
+    assert "a in ark:pieces: it has come back" in error and "--interleaved" in error
 
 
 def test_a_bad_piece_costs_only_its_own_stream(thconv, small):
@@ -131,12 +131,12 @@ def test_a_bad_piece_costs_only_its_own_stream(thconv, small):
     arguments = *STREAMING, "--interleaved", save("pieces", [*order, ("b", b[:0]), ("b", b)]), "ark:out"
     log = thconv(*arguments).stderr
     assert (
-        "Skipping b in pieces: the features have 1 columns" in log
+        "Skipping b in ark:pieces: the features have 1 columns" in log
         and "Done 2 utterances, failed for 1" in log
     )
     for key, wanted in (("a", small_output(a, 10)), ("b", small_output(b, -10)[[0, *range(7)]])):
         assert_close(np.concatenate([rows for other, rows in entries("out") if other == key]), wanted)
-    assert "b in pieces: the features have 1 columns" in thconv(*arguments, "--strict", status=1).error
+    assert "b in ark:pieces: the features have 1 columns" in thconv(*arguments, "--strict", status=1).error
 
 
 def test_interleaved_pieces_wait_for_no_others(program, small):

@@ -37,13 +37,14 @@ class Job:
     def __init__(self, model: Model, cutting: Cutting) -> None:
         self._cutting, self._inputs, self._name = cutting, model.inputs, model.nnet.name
         self._output_dim, self._fewest_frames = model.output_dim, 0
-        graph, schedule = model.optimised, model.schedule
         if is_looped := isinstance(cutting, LoopedOptions):
             check_can_loop(model)
             graph, schedule = model.live
         elif isinstance(cutting, XvectorOptions):
-            schedule = model.xvector_schedule
+            graph, schedule = model.optimised, model.xvector_schedule
             self._fewest_frames = check_gives_xvectors(model)
+        else:
+            graph, schedule = model.optimised, model.schedule
         self._schedule, self.backend, self.batching = schedule, model.backend, model.backend.batching
         self._run: Callable[[Sequence[Task]], None]
         if is_looped or schedule.is_recurrent:
