@@ -168,6 +168,13 @@ def test_streaming_follows_the_keys(workdir, caplog):
         stream_table("ark:in.ark", "ark:out.ark", OneRowLate, strict=True)
 
 
+def test_a_key_may_come_back_only_after_an_explicit_end(workdir):
+    Path("in.ark").write_text("a [ 1 ] end [ ] a [ 2 ] end [ ] a [ 3 ] b [ 4 ] a [ 5 ]")
+    with pytest.raises(ThconvError, match=r"a in ark:in\.ark: it has come back"):
+        stream_table("ark:in.ark", "ark:out.ark", OneRowLate, strict=False)
+    assert [rows.item() for _, rows in load("ark:out.ark")] == [1, 2, 3, 4]
+
+
 @pytest.mark.parametrize("wspecifier", ["ark,scp:out.ark,out.scp", "hdf5:out.h5", "scp:t.scp"])
 def test_streaming_refuses_tables_that_hold_a_key_once(entries, wspecifier):
     with pytest.raises(ThconvError, match="streaming repeats keys"):

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -42,15 +42,21 @@ def stream_table(
     ):
         recent: OrderedDict[str, None] = OrderedDict()
         for key, entries in groupby(with_progress(table), itemgetter(0)):
+            pieces = (piece for _, piece in entries if piece.size)
+            if (
+                first := next(pieces, None)
+            ) is None:  # it only ends the last utterance, whose key is free again
+                recent.pop(next(reversed(recent), key), None)
+                continue
             if key in recent:
                 problem = "it has come back after another key, which had finished its utterance"
                 raise ThconvError(
-                    problem, (f"{key} in {table.name}",), advice or "give each utterance a key of its own"
+                    problem, (f"{key} in {table.name}",), advice or "give each utterance its own key"
                 )
             recent[key] = None
             if len(recent) > _KEYS_REMEMBERED:
                 recent.popitem(last=False)
-            _stream_utterance(loop, table, output, key, (piece for _, piece in entries if piece.size), start)
+            _stream_utterance(loop, table, output, key, chain([first], pieces), start)
         loop.require_some(table)
 
 
