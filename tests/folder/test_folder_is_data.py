@@ -162,3 +162,10 @@ def test_a_pipe_or_a_link_to_nothing_is_named(thconv, name):
         f"{path} is a symbolic link to gone"
         in thconv("compute-audio", "vosk", "a.wav", "ark:out", status=1).error
     )
+
+
+def test_a_config_behind_a_linked_conf_folder_is_not_quoted(thconv):
+    write("elsewhere/mfcc.conf", "hush\n")
+    shutil.rmtree("online/conf")
+    os.symlink("../elsewhere", "online/conf")
+    assert_silent(thconv(*FEATS, status=1))

@@ -266,3 +266,10 @@ def test_a_bad_value_is_blamed_on_its_line_or_on_its_keyword(recordings):
     write("vosk/conf/mfcc.conf", MFCC + "--low-freq=-5")
     with pytest.raises(ThconvError, match=r"mfcc.conf, line 4: --low-freq is -5"):
         read_model_folder("vosk")
+
+
+def test_cmvn_by_speaker_has_no_stream(plain):
+    write("exp/cmvn_opts", "")
+    model = read_model_folder("exp", mfcc_config="mfcc.conf", extractor_dir="extractor")
+    with pytest.raises(ThconvError, match=r"^exp normalizes by a speaker.*global_cmvn_stats="):
+        model.stream(RATE)

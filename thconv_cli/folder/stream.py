@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..errors import ThconvError
+from ..errors import Option, ThconvError
 from ..features.ivectors import Ivectors
 from ..network.ivectors import OnlineIvectors
 from ..network.job.checks import check_can_loop
@@ -19,8 +19,8 @@ class AudioStream:
     def __init__(self, front_end: FrontEnd, network: Network, rate: float, options: ChunkOptions) -> None:
         if front_end.normalizes_by_speaker:
             raise ThconvError(
-                f"{front_end.parts.folder} normalizes by a speaker's whole audio, which a stream lacks. "
-                "Give global_cmvn_stats for online CMVN"
+                f"{front_end.parts.folder.path} normalizes by a speaker's whole audio, which a stream lacks",
+                advice=f"give {Option('global_cmvn_stats')} for online CMVN",
             )
         check_can_loop(network)
         looped = LoopedOptions(**vars(options))

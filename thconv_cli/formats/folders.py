@@ -63,7 +63,7 @@ def parent_of(folder: Path) -> Path:
 def as_typed(config: Filename) -> Filename:
     """A config that the user names. It keeps Kaldi's forms, but may be a link that a download has placed."""
     home = None if isinstance(config, _Member) else home_of(config)
-    if home and os.path.islink(config) and not is_inside(config, home):
+    if home and os.path.lexists(config) and not is_inside(config, home):
         return member(Path(config), home)
     return config
 
