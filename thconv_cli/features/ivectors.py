@@ -5,7 +5,10 @@ many frames at once is computed in double and then rounded, and all else a row a
 the same however the frames arrive.
 """
 
+import itertools
 import logging
+import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,10 +44,17 @@ class Speaker:
 class Ivectors:
     """Row r has seen the frames up to r * period, and is known once the splice's right context has come.
 
-    It updates `speaker`. With `count_all`, the frames after the last row go into that too.
+    It updates `speaker`. With `count_all`, the frames after the last row go into that too. With `ends`,
+    which rise, there is instead a row after each of those numbers of frames.
     """
 
-    def __init__(self, extractor: Extractor, speaker: Speaker | None = None, count_all: bool = False) -> None:
+    def __init__(
+        self,
+        extractor: Extractor,
+        speaker: Speaker | None = None,
+        count_all: bool = False,
+        ends: Iterable[int] | None = None,
+    ) -> None:
         self._extractor, self._options = extractor, extractor.options
         self._speaker, self._count_all = speaker or Speaker.new(extractor), count_all
         self._cmvn = OnlineCmvn(extractor.cmvn, extractor.global_stats, self._speaker.cmvn_stats.copy())
@@ -53,7 +63,9 @@ class Ivectors:
         self._weights = np.zeros(0)  # of the frames that are not yet projected
         # The frames that no row has seen: posteriors, and projected features.
         self._unseen = [np.zeros((0, dim), np.float32) for dim in extractor.linear.shape[:2]]
-        self._frames_to_next_row, self._started = 1, False
+        ends = itertools.count(1, self._options.ivector_period) if ends is None else ends
+        self._gaps = (end - start for start, end in itertools.pairwise(itertools.chain([0], ends)))
+        self._frames_to_next_row, self._started = next(self._gaps, sys.maxsize), False
         self._prior = np.zeros(extractor.dim)
         self._prior[0] = extractor.prior_offset
         self._solution, self._solver = self._prior, fastest_solver()
@@ -100,7 +112,7 @@ class Ivectors:
         while (end := start + self._frames_to_next_row) <= len(projected):
             self._add(posteriors[start:end], projected[start:end])
             rows.append(self._solve())
-            start, self._frames_to_next_row = end, self._options.ivector_period
+            start, self._frames_to_next_row = end, next(self._gaps, sys.maxsize)
         self._unseen = [posteriors[start:], projected[start:]]
         return rows
 
@@ -151,8 +163,9 @@ def extract(
     speaker: Speaker | None = None,
     weights: np.ndarray | None = None,
     repeat: bool = False,
+    ends: Iterable[int] | None = None,
 ) -> np.ndarray:
-    """The rows for a whole utterance: one a period or, with `repeat`, one a frame."""
+    """The rows for a whole utterance: one a period, one a frame with `repeat`, or one for each of `ends`."""
     found, wanted = feats.shape[1], extractor.feature_dim
     if found == wanted + _PITCH_COLUMNS:
         _log.warning(
@@ -167,6 +180,6 @@ def extract(
         raise ThconvError(
             "the features hold NaN or infinity, which would spoil the speaker's later i-vectors"
         )
-    stage = Ivectors(extractor, speaker, count_all=repeat)
+    stage = Ivectors(extractor, speaker, count_all=repeat, ends=ends)
     rows = np.concatenate([stage.push(feats[:, :wanted], weights), stage.finish()])
     return rows[np.arange(len(feats)) // extractor.options.ivector_period] if repeat else rows
