@@ -1,6 +1,7 @@
 """What every command shares: Kaldi's option style, --config, help, logs and exit statuses."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import click
 import pytest
 
 from thconv_cli import __version__
-from thconv_cli.commands.main import COMMANDS, _thconv
+from thconv_cli.commands.main import COMMAND_GROUPS, COMMANDS, _thconv
 
 
 @pytest.fixture
@@ -27,6 +28,34 @@ def test_help_has_an_example_that_parses(thconv, workdir, name):
     assert own and name in thconv("--help").stdout.decode()
     for arguments in own:
         _thconv.get_command(click.Context(_thconv), name).make_context(name, arguments)
+
+
+def shown_options(name):
+    command = _thconv.get_command(click.Context(_thconv), name)
+    return [param for param in command.params if isinstance(param, click.Option) and not param.hidden]
+
+
+# Words that send the reader to the text above or below.
+LEANS_ON_ANOTHER = re.compile(
+    r"^(or|and|but|also,|same|another)\b|\b(likewise|ditto|such a|as above|as before|and the next)\b", re.I
+)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_help_text_stands_alone(name):
+    [summary] = (commands[name] for commands in COMMAND_GROUPS.values() if name in commands)
+    texts = {name: summary} | {option.opts[0]: option.help or "" for option in shown_options(name)}
+    for label, text in texts.items():
+        text = text.partition("  [default")[0]
+        assert re.fullmatch(r"[A-Z]\S* \S+ .*\.", text) and not LEANS_ON_ANOTHER.search(text), label
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_lists_options_in_short_groups(thconv, name):
+    sections = re.split(r"^(?=\w.*:$)", thconv(name, "--help").stdout.decode(), flags=re.M)
+    counts = [len(re.findall(r"^  --?\w", section, re.M)) for section in sections]
+    assert max(counts) <= 10 and sum(counts) == len(shown_options(name)) + 1
+    assert "--help" in next(section for section in sections if section.startswith("Options of every command"))
 
 
 def test_version(thconv):

@@ -28,6 +28,7 @@ from .common.options import (
     binary_option,
     command,
     compute_options,
+    group,
     strict_option,
 )
 
@@ -42,24 +43,40 @@ _FOR_A_NETWORK = ("output_node", "ivectors", "utt2spk")
         thconv backward --params-deriv=deriv.mdl final.mdl scp:feats.scp ark:dy.ark
     """
 )
-@click.option("--input-deriv", type=OUTPUT, metavar="WSPECIFIER", help="Write the derivative by each input.")
-@click.option("--params-deriv", type=OUTPUT, metavar="OUT", help="Write the derivative by the parameters.")
-@click.option(
-    "--bias-deriv", type=OUTPUT, metavar="OUT", help="For a layer: write the derivative by the bias."
+@group(
+    "What to compute",
+    click.option(
+        "--input-deriv", type=OUTPUT, metavar="WSPECIFIER", help="Write the derivative by each input."
+    ),
+    click.option(
+        "--params-deriv", type=OUTPUT, metavar="OUT", help="Write the derivative by the parameters."
+    ),
+    click.option(
+        "--bias-deriv", type=OUTPUT, metavar="OUT", help="For a layer: write the derivative by the bias."
+    ),
+    click.option("--alpha", type=NUMBER, default=1.0, help="Scale the parameter and bias derivatives."),
 )
-@click.option("--alpha", type=NUMBER, default=1.0, help="Scale the parameter and bias derivatives.")
 @row_options
-@click.option(
-    "--output-node", default="output", metavar="NAME", help="For a network: the node that OUTPUT-DERIV is by."
-)
-@click.option(
-    "--ivectors",
-    type=INPUT,
-    metavar="RSPECIFIER",
-    help="For a network: a vector for each utterance or speaker.",
-)
-@click.option(
-    "--utt2spk", type=INPUT, metavar="RSPECIFIER", help="For a network: look --ivectors up by speaker."
+@group(
+    "For a network",
+    click.option(
+        "--output-node",
+        default="output",
+        metavar="NAME",
+        help="The node whose derivatives OUTPUT-DERIV-RSPECIFIER holds.",
+    ),
+    click.option(
+        "--ivectors",
+        type=INPUT,
+        metavar="RSPECIFIER",
+        help="A table with an i-vector for each utterance or speaker.",
+    ),
+    click.option(
+        "--utt2spk",
+        type=INPUT,
+        metavar="RSPECIFIER",
+        help="A table of each utterance's speaker, by which --ivectors is then looked up.",
+    ),
 )
 @binary_option
 @strict_option

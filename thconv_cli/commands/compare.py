@@ -26,7 +26,10 @@ class _Difference(NamedTuple):
     example="thconv compare --tolerance=1e-3 ark:ours.ark 'ark:nnet3-compute final.mdl scp:feats.scp ark:- |'"
 )
 @click.option(
-    "--tolerance", type=NUMBER, default=1e-4, help="Relative to each reference entry's largest value."
+    "--tolerance",
+    type=NUMBER,
+    default=1e-4,
+    help="The difference to allow, relative to each reference entry's largest value.",
 )
 @flag("--strict", help="Count an infinity or NaN as a difference even where both have it.")
 @click.argument("rspecifier", type=INPUT)

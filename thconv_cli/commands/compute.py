@@ -32,6 +32,7 @@ from .common.options import (
     command,
     compute_options,
     flag,
+    group,
     precision_option,
     strict_option,
 )
@@ -44,9 +45,14 @@ from .common.streaming import interleave_table, stream_table
         thconv copy-feats --split=3 scp:feats.scp ark:- | thconv compute --streaming final.raw ark:- ark,t:-
     """
 )
-@flag("--streaming", help="Take entries with one key as pieces of an utterance, and answer each at once.")
-@flag("--interleaved", help="With --streaming: keys may alternate, and an empty matrix ends an utterance.")
 @strict_option
+@group(
+    "Live streams",
+    flag("--streaming", help="Take entries with one key as pieces of an utterance, and answer each at once."),
+    flag(
+        "--interleaved", help="With --streaming: keys may alternate, and an empty matrix ends an utterance."
+    ),
+)
 @network_options()
 @ivector_options
 @cutting_options()

@@ -50,7 +50,10 @@ from .common.options import (
 @group(
     "Recordings",
     click.option(
-        "--spk2utt", type=INPUT, metavar="RSPECIFIER", help="Adapt to speakers, and go in this order."
+        "--spk2utt",
+        type=INPUT,
+        metavar="RSPECIFIER",
+        help="Each speaker's utterances, in the order to take them. I-vectors and CMVN adapt to the speaker.",
     ),
     clip_options,
     click.option("--allow-downsample", type=BOOL, help="Resample audio of a higher rate than the model's."),
@@ -58,25 +61,34 @@ from .common.options import (
 )
 @group(
     "Parts that the folder lacks, or that replace its own",
-    click.option("--mfcc-config", type=PART, help="The options of MFCC features."),
-    click.option("--fbank-config", type=PART, help="The options of filterbank features."),
+    click.option("--mfcc-config", type=PART, help="Compute MFCCs, with the options in this file."),
+    click.option(
+        "--fbank-config", type=PART, help="Compute mel filterbank energies, with the options in this file."
+    ),
     click.option(
         "--pitch-config",
         "--online-pitch-config",
         "pitch_config",
         type=PART,
-        help="Append pitch, with these options.",
+        help="Append pitch to the features, with the options in this file.",
     ),
     click.option(
         "--dither", type=NUMBER, help="The deviation of the noise that is added to samples; 0 is off."
     ),
-    click.option("--extractor-dir", type=INPUT, metavar="DIR", help="The i-vector extractor, with final.ie."),
+    click.option(
+        "--extractor-dir",
+        type=INPUT,
+        metavar="DIR",
+        help="The folder of the i-vector extractor, which holds final.ie.",
+    ),
     click.option(
         "--ivector-extraction-config",
         type=PART,
-        help="The i-vector extractor, by its ivector_extractor.conf.",
+        help="The ivector_extractor.conf that describes the i-vector extractor.",
     ),
-    click.option("--cmvn-config", type=PART, help="How the network's input is normalized."),
+    click.option(
+        "--cmvn-config", type=PART, help="Normalize the network's input with the CMVN options in this file."
+    ),
     click.option(
         "--global-cmvn-stats", type=PART, help="Normalize the input online, starting from these statistics."
     ),
@@ -85,8 +97,16 @@ from .common.options import (
     "Speaker folders",
     flag("--vad", default=True, help="Leave out the frames that are too quiet for speech."),
     click.option("--vad-config", type=PART, help="The options of Kaldi's compute-vad, such as vad.conf."),
-    frames_option("--chunk-size", None, -1, None, "Average the vectors of chunks of N frames; -1 takes all."),
-    frames_option("--min-chunk-size", None, 1, MAX_CONTEXT, "Pad a shorter chunk to N frames."),
+    frames_option(
+        "--chunk-size",
+        None,
+        -1,
+        None,
+        "Average the vectors of chunks of N frames; -1 takes the recording whole.",
+    ),
+    frames_option(
+        "--min-chunk-size", None, 1, MAX_CONTEXT, "Pad a chunk of fewer than N frames to that length."
+    ),
 )
 @network_options(factor=None)
 @ivector_options

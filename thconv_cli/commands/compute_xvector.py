@@ -18,6 +18,7 @@ from .common.options import (
     command,
     compute_options,
     flag,
+    group,
     precision_option,
     strict_option,
 )
@@ -32,21 +33,28 @@ _UNUSED_NUMBERS = """cache-capacity frame-subsampling-factor frames-per-chunk ex
         thconv compute-xvector --output-node=tdnn6.affine final.raw scp:feats.scp ark:x.ark
     """
 )
-@click.option(
-    "--chunk-size",
-    type=click.IntRange(min=-1),
-    default=-1,
-    metavar="N",
-    help="Average the vectors of chunks of N frames; -1 takes the utterance whole.",
+@group(
+    "Chunks",
+    click.option(
+        "--chunk-size",
+        type=click.IntRange(min=-1),
+        default=-1,
+        metavar="N",
+        help="Average the vectors of chunks of N frames; -1 takes the utterance whole.",
+    ),
+    click.option(
+        "--min-chunk-size",
+        type=click.IntRange(max=MAX_CONTEXT),
+        default=100,
+        metavar="N",
+        help="The fewest frames that the network is given.",
+    ),
+    flag(
+        "--pad-input",
+        default=True,
+        help="Lengthen a chunk under --min-chunk-size by repeating its edges. If false, drop it.",
+    ),
 )
-@click.option(
-    "--min-chunk-size",
-    type=click.IntRange(max=MAX_CONTEXT),
-    default=100,
-    metavar="N",
-    help="The fewest frames that the network is given.",
-)
-@flag("--pad-input", default=True, help="Lengthen a short chunk by repeating its edges. If false, drop it.")
 @output_node_option
 @strict_option
 @ignored_compiler_options

@@ -7,7 +7,7 @@ from ..lyra.conditioning import Conditioning
 from ..walk import Work
 from .common.logs import log
 from .common.loop import map_table
-from .common.lyra_options import exponent_bits_option, precision_option
+from .common.lyra_options import number_format_options
 from .common.options import (
     INPUT,
     NUMBER,
@@ -28,15 +28,17 @@ from .common.streaming import stream_table
     """
 )
 @click.option("--prefix", default=DEFAULT_PREFIX, help="How the names of the model's files begin.")
-@precision_option
 @click.option(
-    "--silence-value", type=NUMBER, default=SILENCE_VALUE, help="Fills the frame before each utterance."
+    "--silence-value",
+    type=NUMBER,
+    default=SILENCE_VALUE,
+    help="The value that fills the frame before each utterance.",
 )
-@exponent_bits_option
 @flag("--streaming", help="Take entries with one key as pieces of an utterance, and answer each at once.")
 @strict_option
+@number_format_options
 @compute_options
-@click.argument("model_dir")
+@click.argument("model_dir", metavar="MODEL-DIR")
 @click.argument("rspecifier", type=INPUT)
 @click.argument("wspecifier", type=OUTPUT)
 def main(
@@ -53,7 +55,7 @@ def main(
 ) -> None:
     """Run Lyra's conditioning stack over a table of features. Each frame gives eight rows.
 
-    MODEL_DIR holds the nine layers in the files of Lyra v0.0.2, such as lyra_16khz_conv1d_bias.raw.gz.
+    MODEL-DIR holds the nine layers in the files of Lyra v0.0.2, such as lyra_16khz_conv1d_bias.raw.gz.
     """
     stack = Conditioning.load(
         model_dir, prefix, precision, exponent_bits, silence_value=silence_value, strict=strict, **options

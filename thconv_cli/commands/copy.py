@@ -10,7 +10,7 @@ from ..nnet3.nnet import Nnet
 from ..nnet3.objects import describe, load, write_object
 from ..nnet3.parts import PARTS, component_part, part_of
 from .common.logs import log
-from .common.options import INPUT, NUMBER, OUTPUT, binary_option, command, flag
+from .common.options import INPUT, NUMBER, OUTPUT, binary_option, command, flag, group
 
 
 @command(
@@ -21,27 +21,37 @@ from .common.options import INPUT, NUMBER, OUTPUT, binary_option, command, flag
         thconv copy --edits='remove-output-nodes name=output-xent; remove-orphans' final.mdl small.mdl
     """
 )
-@click.option(
-    "--part", type=click.Choice(PARTS), metavar="PART", help=f"Copy only one of: {', '.join(PARTS)}."
+@group(
+    "Taking a part",
+    click.option(
+        "--part", type=click.Choice(PARTS), metavar="PART", help=f"Copy only one of: {', '.join(PARTS)}."
+    ),
+    click.option("--component", metavar="NAME", help="Take this component of a network."),
+    flag("--raw", help="Drop the transition model and the priors of a .mdl file."),
 )
-@click.option("--component", metavar="NAME", help="Take this component of a network.")
-@flag("--raw", help="Drop the transition model and the priors of a .mdl file.")
-@click.option(
-    "--nnet-config",
-    type=INPUT,
-    metavar="CONFIG",
-    help="Add this config's nodes and components to a network, replacing any of the same names.",
+@group(
+    "Editing a network",
+    click.option(
+        "--nnet-config",
+        type=INPUT,
+        metavar="CONFIG",
+        help="Add this config's nodes and components to a network, replacing any of the same names.",
+    ),
+    click.option(
+        "--learning-rate",
+        type=NUMBER,
+        metavar="RATE",
+        help="Set the learning rate of each component to this times its learning-rate-factor.",
+    ),
+    click.option(
+        "--scale", type=NUMBER, help="Multiply a network's trainable weights and its counts by this."
+    ),
+    click.option(
+        "--edits-config", type=INPUT, metavar="FILE", help="Apply the edits in this file, one a line."
+    ),
+    click.option("--edits", metavar="EDIT;...", help="Apply these edits to a network."),
+    flag("--prepare-for-test", help="Put a network's batch-norm and dropout components in test mode."),
 )
-@click.option(
-    "--learning-rate",
-    type=NUMBER,
-    metavar="RATE",
-    help="Set the learning rate of each of a network's components to this times its learning-rate-factor.",
-)
-@click.option("--scale", type=NUMBER, help="Multiply a network's trainable weights and its counts by this.")
-@click.option("--edits-config", type=INPUT, metavar="FILE", help="Apply the edits in this file, one a line.")
-@click.option("--edits", metavar="EDIT;...", help="Apply these edits to a network.")
-@flag("--prepare-for-test", help="Put a network's batch-norm and dropout components in test mode.")
 @binary_option
 @click.argument("object_in", metavar="OBJECT-IN", type=INPUT)
 @click.argument("object_out", metavar="OBJECT-OUT", type=OUTPUT)

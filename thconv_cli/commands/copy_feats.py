@@ -24,7 +24,7 @@ from .common.options import INPUT, OUTPUT, command, flag
 @click.option(
     "--split", type=click.IntRange(min=1), metavar="N", help="Cut utterances into pieces of N rows."
 )
-@flag("--join", help="Join consecutive entries with one key. This comes before --split.")
+@flag("--join", help="Join consecutive entries with one key. It is done before --split.")
 @click.option(
     "--write-num-frames", type=OUTPUT, metavar="WSPECIFIER", help="Also write each utterance's length."
 )

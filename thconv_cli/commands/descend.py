@@ -13,7 +13,9 @@ from .common.options import INPUT, NUMBER, command, flag
 
 @command(example="thconv descend --learning-rate=0.01 3 exp/iters exp/jobs/1 exp/jobs/2")
 @click.option("--learning-rate", type=NUMBER, help="The step for a unit of gradient.")
-@click.option("--power", type=INPUT, help="Or pick a stable rate, from `sum --totals` of the features.")
+@click.option(
+    "--power", type=INPUT, help="Pick a stable learning rate from this file, `sum --totals` of the features."
+)
 @click.option("--momentum", type=NUMBER, default=0.0, help="The share of the last step to add to this one.")
 @flag("--train-bias", default=True, help="If false, the bias stays as it is.")
 @click.argument("step", metavar="N", type=click.IntRange(min=1))

@@ -14,28 +14,43 @@ from ..walk import Skip
 from .common.audio_options import options_of
 from .common.loop import Utterances
 from .common.nnet3_options import ignored
-from .common.options import BOOL, INPUT, OUTPUT, PART, command, flag, strict_option
+from .common.options import BOOL, INPUT, OUTPUT, PART, command, flag, group, strict_option
 
 
 @command(
     example="thconv extract-ivectors --config=ivector_extractor.conf ark:spk2utt scp:feats.scp ark:iv.ark"
 )
-@click.option("--lda-matrix", type=PART, help="final.mat. This and the next five are required.")
-@click.option("--global-cmvn-stats", type=PART, help="global_cmvn.stats")
-@click.option("--diag-ubm", type=PART, help="final.dubm")
-@click.option("--ivector-extractor", type=PART, help="final.ie")
-@click.option("--cmvn-config", type=PART, help="online_cmvn.conf")
-@click.option("--splice-config", type=PART, help="splice.conf or splice_opts")
-@options_of(IvectorOptions)
-@flag("--repeat", help="Write a row for every frame.")
-@click.option("--frame-weights-rspecifier", type=INPUT, metavar="RSPECIFIER", help="A weight for each frame.")
-@click.option(
-    "--length-tolerance",
-    type=click.IntRange(0),
-    default=0,
-    metavar="N",
-    help="How many weights may lack or be over.",
+@group(
+    "The extractor's files, all required",
+    click.option("--lda-matrix", type=PART, help="The transform of the spliced features: final.mat."),
+    click.option(
+        "--global-cmvn-stats", type=PART, help="The statistics that CMVN starts from: global_cmvn.stats."
+    ),
+    click.option("--diag-ubm", type=PART, help="The diagonal background model: final.dubm."),
+    click.option("--ivector-extractor", type=PART, help="The extractor's own matrices: final.ie."),
+    click.option("--cmvn-config", type=PART, help="The options of online CMVN: online_cmvn.conf."),
+    click.option(
+        "--splice-config", type=PART, help="How many frames are spliced: splice.conf or splice_opts."
+    ),
 )
+@options_of(IvectorOptions, {"ivector_period": "Estimation"})
+@group(
+    "Estimation",
+    click.option(
+        "--frame-weights-rspecifier",
+        type=INPUT,
+        metavar="RSPECIFIER",
+        help="A table with a weight for each frame of each utterance.",
+    ),
+    click.option(
+        "--length-tolerance",
+        type=click.IntRange(0),
+        default=0,
+        metavar="N",
+        help="By how much the number of frame weights may differ from the number of frames.",
+    ),
+)
+@flag("--repeat", help="Write an i-vector for every frame, by repeating each one.")
 @strict_option
 @ignored(BOOL, [name.replace("_", "-") for name in UNUSED_OPTIONS])
 @ignored(click.INT, ["num-threads"])

@@ -23,7 +23,12 @@ from .common.options import (
         thconv forward --row-order=grid conv.plan params.mat ark:grid_input.ark ark,t:-
     """
 )
-@click.option("--bias", type=INPUT, metavar="VECTOR", help="Add this, one entry a filter, at every height.")
+@click.option(
+    "--bias",
+    type=INPUT,
+    metavar="VECTOR",
+    help="A vector with an entry for each filter, to add at every height.",
+)
 @row_options
 @strict_option
 @precision_option

@@ -1,6 +1,7 @@
 """thconv inspect"""
 
 import os
+from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -15,8 +16,8 @@ from ..formats.tables import read_table
 from ..lyra.architecture import DEFAULT_PREFIX
 from ..lyra.conditioning import Conditioning
 from ..lyra.files import find_prefixes
+from ..network.compiled.model import NetworkOptions
 from ..network.creation import create
-from ..network.limits import MAX_CONTEXT
 from ..network.network import Network
 from ..nnet3.build import NetworkConfig
 from ..nnet3.nnet import Nnet
@@ -34,17 +35,15 @@ from ..report.profile import NetworkProfiler, Profile, Profiler, StackProfiler
 from ..report.text import as_text
 from .common.logs import log
 from .common.loop import Utterances
-from .common.lyra_options import exponent_bits_option, precision_option
-from .common.options import INPUT, OUTPUT, ComputeOptions, command, compute_options, flag
+from .common.lyra_options import number_format_options
+from .common.nnet3_options import network_options
+from .common.options import INPUT, OUTPUT, ComputeOptions, command, compute_options, flag, group
 
 _PLAN, _NETWORK, _STACK = "a plan", "a network", "a Lyra folder"
 _OPTION_IS_FOR = {
     "stages": [_PLAN],
     "profile": [_NETWORK, _STACK],
-    "frame_subsampling_factor": [_NETWORK],
-    "output_node": [_NETWORK],
-    "xvector": [_NETWORK],
-    "step_program": [_NETWORK],
+    **{name: [_NETWORK] for name in ("xvector", "step_program", *NetworkOptions.__annotations__)},
     "prefix": [_STACK],
     "exponent_bits": [_STACK],
 }
@@ -58,30 +57,25 @@ _OPTION_IS_FOR = {
         thconv inspect --json lyra/wavegru
     """
 )
-@flag("--json", help="Print the facts as JSON, under stable keys.")
-@flag("--stages", help="For a plan: replay its compilation, and show what each stage changed.")
-@click.option("--plot", type=OUTPUT, help="Also draw a picture: .png, .svg or .pdf. Needs matplotlib.")
-@click.option(
-    "--profile",
-    type=INPUT,
-    metavar="RSPECIFIER",
-    help="For a network or a Lyra stack: time each layer on these features.",
+@group(
+    "What to show",
+    flag("--json", help="Print the facts as JSON, under stable keys."),
+    flag("--stages", help="For a plan: replay its compilation, and show what each stage changed."),
+    flag("--step-program", help="For a network: list the instructions that its live streams run."),
+    click.option("--plot", type=OUTPUT, help="Also draw a picture: .png, .svg or .pdf. Needs matplotlib."),
+    click.option(
+        "--profile",
+        type=INPUT,
+        metavar="RSPECIFIER",
+        help="For a network or a Lyra stack: time each layer on these features.",
+    ),
 )
-@click.option(
-    "--frame-subsampling-factor",
-    type=click.IntRange(1, MAX_CONTEXT),
-    default=1,
-    metavar="N",
-    help="For a network: its output is wanted at every Nth frame; chain models use 3.",
-)
-@click.option("--output-node", default="output", metavar="NAME", help="For a network: the node to compute.")
-@flag("--step-program", help="For a network: list the instructions that its live streams run.")
-@flag("--xvector", help="For a network: one output a chunk, as in compute-xvector.")
+@flag("--xvector", help="For a network: give one output for each chunk, as compute-xvector does.")
 @click.option(
     "--prefix", help=f"For a Lyra folder: which stack. The default is its only one, or {DEFAULT_PREFIX}."
 )
-@precision_option
-@exponent_bits_option
+@network_options(factor=None)
+@number_format_options
 @compute_options
 @click.argument("name", metavar="OBJECT", type=INPUT)
 def main(
@@ -89,8 +83,7 @@ def main(
     stages: bool,
     plot: str | None,
     profile: str | None,
-    frame_subsampling_factor: int,
-    output_node: str,
+    network: dict[str, Any],
     xvector: bool,
     step_program: bool,
     prefix: str | None,
@@ -112,12 +105,11 @@ def main(
     if not os.path.isdir(name):
         found = create(one) if isinstance(one := load(name), NetworkConfig) else one
     elif not find_prefixes(name):
-        origin = click.get_current_context().get_parameter_source("frame_subsampling_factor")
-        factor = None if origin == ParameterSource.DEFAULT else frame_subsampling_factor
         folder = find_folder(name)
         found = folder.read_nnet()
-        parts = find_parts(folder, found, Overrides(frame_subsampling_factor=factor, output_node=output_node))
-        frame_subsampling_factor, output_node = parts.frame_subsampling_factor, parts.output_node
+        settled = ("frame_subsampling_factor", "output_node")
+        parts = find_parts(folder, found, Overrides(**{name: network[name] for name in settled}))
+        network |= {name: getattr(parts, name) for name in settled}
         xvector = xvector or folder.layout.embeds
     if found is not None and precision not in PRECISIONS:
         log.warning(f"--precision={precision} is for {_STACK}, but {source} is not one: ignoring it")
@@ -131,10 +123,12 @@ def main(
         facts = _inspect_stack(name, prefix, precision, exponent_bits, profile, options)
     elif isinstance(found, Nnet):
         _check_options(source, _NETWORK)
-        network = Network(found, backend, frame_subsampling_factor, output_node)
-        facts = _inspect_network(network, xvector, profile, step_program)
+        loaded = Network(
+            found, backend, **{name: value for name, value in network.items() if value is not None}
+        )
+        facts = _inspect_network(loaded, xvector, profile, step_program)
         if parts:
-            facts = folder_facts(parts, network, facts)
+            facts = folder_facts(parts, loaded, facts)
     elif isinstance(found, Plan):
         _check_options(source, _PLAN)
         facts = plan_facts(found, backend, with_stages=stages)

@@ -22,28 +22,39 @@ from .common.process import tune_process, unwinding_on_signals
 from .stand_ins.programs import PROGRAMS
 
 # The module of `copy-feats` is copy_feats.py, and its command is that module's `main`.
-COMMANDS = {
-    "init": "Make a network, or a convolution's parameters, from a config.",
-    "compile": "Compile a convolution for given input and output indexes.",
-    "copy": "Copy an object or a part of one, as text or binary, or edit a network.",
-    "inspect": "Explain a model, plan, network, folder or Lyra stack, as text, JSON or a picture.",
-    "forward": "Run one convolution over a table of features.",
-    "backward": "Compute the derivatives of a convolution or a network.",
-    "compute": "Run an nnet3 network, like nnet3-compute.",
-    "compute-xvector": "Extract x-vectors, like nnet3-xvector-compute.",
-    "export": "Write an nnet3 network as an ONNX model.",
-    "compute-audio": "Run a model folder over audio.",
-    "compute-mfcc-feats": "Compute MFCCs from audio, like Kaldi's program.",
-    "compute-fbank-feats": "Compute mel filterbank energies, likewise.",
-    "extract-ivectors": "Extract online i-vectors, like ivector-extract-online2.",
-    "condition": "Run Lyra's conditioning stack.",
-    "copy-feats": "Copy a table between ark, scp, text and HDF5.",
-    "split-scp": "Cut an scp into parts of equal frame count, for parallel jobs.",
-    "sum": "Add matrices, vectors, tables or networks, with weights.",
-    "descend": "Take a step of gradient descent, for train_layer.sh.",
-    "install-stand-ins": "Put stand-ins for Kaldi's nnet3 programs in a folder.",
-    "compare": "Check a table against a reference.",
+COMMAND_GROUPS = {
+    "Run a model": {
+        "compute-audio": "Run a Vosk or Kaldi model folder over audio.",
+        "compute": "Run an nnet3 network over features, like nnet3-compute.",
+        "compute-xvector": "Extract x-vectors, like nnet3-xvector-compute.",
+        "condition": "Run Lyra's conditioning stack over features.",
+        "install-stand-ins": "Let a Kaldi recipe decode and align through thconv.",
+    },
+    "Make features": {
+        "compute-mfcc-feats": "Compute MFCCs from audio.",
+        "compute-fbank-feats": "Compute mel filterbank energies from audio.",
+        "extract-ivectors": "Extract online i-vectors, like ivector-extract-online2.",
+    },
+    "Look at, make or change a model": {
+        "inspect": "Explain a network, folder, convolution or Lyra stack.",
+        "init": "Make random weights for a network or a convolution.",
+        "copy": "Convert between text and binary, take a part, or edit.",
+        "export": "Write an nnet3 network as an ONNX model.",
+    },
+    "Single convolutions and derivatives": {
+        "compile": "Compile a convolution for given inputs and outputs.",
+        "forward": "Run one convolution over a table of features.",
+        "backward": "Compute the derivatives of a convolution or a network.",
+        "descend": "Take a step of gradient descent, for train_layer.sh.",
+    },
+    "Tables": {
+        "copy-feats": "Copy a table between ark, scp, text and HDF5.",
+        "split-scp": "Cut an scp into even parts, for parallel jobs.",
+        "sum": "Add up matrices, vectors, tables or networks.",
+        "compare": "Check a table against a reference.",
+    },
 }
+COMMANDS = [name for commands in COMMAND_GROUPS.values() for name in commands]
 _OBJECTS_BEFORE_COLLECTING = 50_000  # more than importing NumPy makes, which has no garbage to find
 _FAULT_STATUS = {"compare": 2}  # like diff, it keeps 1 for a difference
 
@@ -70,10 +81,12 @@ class _Commands(click.Group):
         return name, self.get_command(ctx, name), rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+        width = max(map(len, COMMANDS))
+        for title, commands in COMMAND_GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), text) for name, text in commands.items()])
         with formatter.section("Example"):
-            formatter.write("  thconv forward conv.config params.mat scp:feats.scp ark:out.ark\n")
+            formatter.write("  thconv compute-audio vosk-model speech.wav ark,t:scores.txt\n")
 
 
 def _show_version(ctx: click.Context, param: click.Parameter, wanted: bool) -> None:
@@ -103,7 +116,10 @@ def _show_version(ctx: click.Context, param: click.Parameter, wanted: bool) -> N
     help="Show the version, and the backend and ISA in use.",
 )
 def _thconv() -> None:
-    """Kaldi's time-height convolution, nnet3 models and Lyra's conditioning stack."""
+    """Run Kaldi's nnet3 models and Lyra's conditioning stack, without building either.
+
+    `thconv COMMAND --help` lists the options of a command, and gives an example.
+    """
 
 
 def run(args: Sequence[str], before_import: Callable[[list[str]], None] = lambda options: None) -> int:

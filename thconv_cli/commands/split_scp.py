@@ -40,7 +40,10 @@ class _Utterance(NamedTuple):
 @click.option("--nj", type=click.IntRange(min=1), default=4, metavar="N", help="The number of parts.")
 @click.option("--paired", type=INPUT, metavar="SCP", help="Split this scp too: i-vectors or targets.")
 @click.option(
-    "--utt2spk", type=INPUT, metavar="FILE", help="Speakers, for CMVN and for keys that --paired lacks."
+    "--utt2spk",
+    type=INPUT,
+    metavar="FILE",
+    help="Each utterance's speaker, for CMVN and for keys that --paired lacks.",
 )
 @click.option(
     "--cmvn-of",
@@ -55,7 +58,11 @@ class _Utterance(NamedTuple):
     help="A file or folder that a later step writes: refuse an input that lies there.",
 )
 @click.option(
-    "--also-reads", type=INPUT, multiple=True, expose_value=False, help="Another input of such a step."
+    "--also-reads",
+    type=INPUT,
+    multiple=True,
+    expose_value=False,
+    help="A file that a later step reads: refuse it if an output would replace it.",
 )
 @flag("--strict", help="Stop at an utterance that would be skipped.")
 @click.argument("scp", type=INPUT)

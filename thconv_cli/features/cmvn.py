@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import ThconvError
+from ..errors import Option, ThconvError
 from ..formats.names import Filename
 from ..formats.tokens import Reader, load_one
 from .settings import require
@@ -29,7 +29,12 @@ class CmvnOptions:
     def __post_init__(self) -> None:
         for name, least in (("cmn_window", 1), ("speaker_frames", 0), ("global_frames", 0)):
             require(self, name, least <= getattr(self, name) < 2**31, f"{least} or more")
-        require(self, "norm_vars", self.norm_means or not self.norm_vars, "false if --norm-means is")
+        require(
+            self,
+            "norm_vars",
+            self.norm_means or not self.norm_vars,
+            f"false with {Option('norm_means', False)}",
+        )
         require(
             self,
             "skip_dims",

@@ -30,12 +30,14 @@ class ExtractorFiles(NamedTuple):
 
 @dataclass(frozen=True)
 class IvectorOptions:
-    ivector_period: int = option(10, "Frames for each i-vector.")
+    ivector_period: int = option(10, "How many frames each i-vector stands for.")
     num_gselect: int = option(5, "The most Gaussians that a frame counts for.")
-    min_post: float = option(0.025, "Posteriors below this are dropped.")
-    posterior_scale: float = option(0.1, "What a frame counts for.")
-    max_count: float = option(0.0, "Past this count the prior grows with the data; 0 is off.")
-    max_remembered_frames: float = option(1000.0, "What a speaker's next utterance inherits, at most.")
+    min_post: float = option(0.025, "Drop a frame's Gaussians whose posterior is below this.")
+    posterior_scale: float = option(0.1, "The weight of a frame in the statistics.")
+    max_count: float = option(0.0, "Past this count of statistics, the prior grows with the data; 0 is off.")
+    max_remembered_frames: float = option(
+        1000.0, "The most frames' statistics that a speaker's next utterance inherits."
+    )
     online_cmvn_iextractor: bool = option(False, "Gather statistics of normalized features, not raw ones.")
 
     def __post_init__(self) -> None:
@@ -68,7 +70,7 @@ class Extractor:
     def __init__(self, files: ExtractorFiles, options: IvectorOptions) -> None:
         if missing := [spelt(name) for name, value in files._asdict().items() if not value]:
             raise ThconvError(
-                f"the extractor lacks {', '.join(missing)}; a --config file usually sets all six"
+                f"the extractor lacks {', '.join(missing)}; an ivector_extractor.conf usually sets all six"
             )
         self.files, self.options = files, options
         self.cmvn = from_settings(CmvnOptions, read_settings(files.cmvn_config))

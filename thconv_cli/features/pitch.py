@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import Option
 from ..records import Value
 from .extra import library
 from .settings import require
@@ -79,17 +80,22 @@ class PitchOptions(Value):
             require(self, name, getattr(self, name) % 1 == 0, "a whole number")
         require(self, "lowpass_cutoff", 100 <= self.lowpass_cutoff <= rate / 2, f"100 to {rate / 2:g}")
         require(self, "preemphasis_coefficient", self.preemphasis_coefficient <= 1, "0 to 1")
-        require(self, "min_f0", 10 <= self.min_f0 < self.max_f0, "from 10 to below --max-f0")
+        require(
+            self,
+            "min_f0",
+            10 <= self.min_f0 < self.max_f0,
+            f"from 10 to below {Option('max_f0', self.max_f0)}",
+        )
         require(self, "max_f0", self.max_f0 < rate / 4, f"below {rate / 4:g}")
         most = int(2 * rate / self.max_f0)  # or the least lag would be negative
-        rule = f"{most} at most with --max-f0={self.max_f0:g}"
+        rule = f"{most} at most with {Option('max_f0', self.max_f0)}"
         require(self, "upsample_filter_width", self.upsample_filter_width <= most, rule)
         require(self, "delta_pitch", 1e-4 <= self.delta_pitch <= 1, "0.0001 to 1")
         require(self, "frame_length", 2 <= self.frame_length <= 1000, "2 to 1000")
-        rule = f"1 to --frame-length={self.frame_length:g}"
+        rule = f"1 to {Option('frame_length', self.frame_length)}"
         require(self, "frame_shift", 1 <= self.frame_shift <= self.frame_length, rule)
         require(self, "add_pov_feature", self.dim, "true if no other column is added")
-        rule = "above 0 with --simulate-first-pass-online"
+        rule = f"above 0 with {Option('simulate_first_pass_online', True)}"
         require(self, "frames_per_chunk", self.frames_per_chunk or not self.simulate_first_pass_online, rule)
 
     @property

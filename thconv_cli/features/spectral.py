@@ -4,6 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from ..errors import Option
 from ..records import Value
 from .settings import option, require
 
@@ -20,20 +21,20 @@ class SpectralOptions(Value):
     kind: ClassVar[str]
 
     sample_frequency: float = option(16000.0, "The rate that the features are defined for, in Hz.")
-    allow_downsample: bool = option(False, "Resample audio of a higher rate.")
-    allow_upsample: bool = option(False, "Resample audio of a lower rate.")
+    allow_downsample: bool = option(False, "Resample audio that is above the sample frequency.")
+    allow_upsample: bool = option(False, "Resample audio that is below the sample frequency.")
     frame_length: float = option(25.0, "The length of a frame, in milliseconds.")
     frame_shift: float = option(10.0, "The time from one frame to the next, in milliseconds.")
     snip_edges: bool = option(True, "Keep only whole frames. Otherwise the ends are mirrored.")
     dither: float = option(1.0, "The deviation of added noise, which is the same on every run.")
     remove_dc_offset: bool = option(True, "Subtract each frame's mean.")
     preemphasis_coefficient: float = option(0.97, "The share of the previous sample to subtract.")
-    window_type: str = option("povey", f"One of {', '.join(_WINDOWS)}.")
+    window_type: str = option("povey", f"The window: {', '.join(_WINDOWS)}.")
     blackman_coeff: float = option(0.42, "The constant term of the Blackman window.")
     round_to_power_of_two: bool = option(True, "Pad each frame with zeros for the FFT.")
-    num_mel_bins: int = option(23, "The number of triangular filters.")
-    low_freq: float = option(20.0, "Where the filters start, in Hz.")
-    high_freq: float = option(0.0, "Where the filters end; if 0 or less, counted from half the sample rate.")
+    num_mel_bins: int = option(23, "The number of triangular mel filters.")
+    low_freq: float = option(20.0, "Where the mel filters start, in Hz.")
+    high_freq: float = option(0.0, "Where the mel filters end, in Hz; 0 or less counts from half the rate.")
     use_energy: bool = option(False, "Add a column of log energies.")
     energy_floor: float = option(0.0, "The least energy, before the logarithm.")
     raw_energy: bool = option(True, "Take the energy before pre-emphasis and windowing.")
@@ -57,7 +58,7 @@ class SpectralOptions(Value):
             self,
             "high_freq",
             self.low_freq < self._high <= nyquist,
-            f"above --low-freq, and {nyquist:g} at most",
+            f"above {Option('low_freq', self.low_freq)}, and {nyquist:g} at most",
         )
         most = min(_MOST_BINS, _MOST_WEIGHTS // (size // 2))
         require(self, "num_mel_bins", 3 <= self.num_mel_bins <= most, f"3 to {most}")
@@ -126,7 +127,7 @@ class MfccOptions(SpectralOptions):
 
     use_energy: bool = option(True, "Put the log energy in the place of C0.")
     num_ceps: int = option(13, "The number of cepstra, C0 included.")
-    cepstral_lifter: float = option(22.0, "Scales the higher cepstra up; 0 is off.")
+    cepstral_lifter: float = option(22.0, "The lifter that scales the higher cepstra up; 0 is off.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -134,7 +135,7 @@ class MfccOptions(SpectralOptions):
             self,
             "num_ceps",
             1 <= self.num_ceps <= self.num_mel_bins,
-            f"1 to --num-mel-bins={self.num_mel_bins}",
+            f"1 to {Option('num_mel_bins', self.num_mel_bins)}",
         )
 
     @property

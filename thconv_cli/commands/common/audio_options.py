@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 import click
@@ -22,7 +23,7 @@ from ...walk import Skip
 from .logs import log
 from .loop import Utterances
 from .nnet3_options import ignored
-from .options import BOOL, INPUT, NUMBER, OUTPUT, Decorator, combined, flag, strict_option
+from .options import BOOL, INPUT, NUMBER, OUTPUT, Decorator, combined, flag, group, strict_option
 
 clip_options = combined(
     click.option(
@@ -40,31 +41,39 @@ clip_options = combined(
 )
 
 
-def options_of(kind: type) -> Decorator:
-    """An option for each field of a dataclass."""
+def options_of(kind: type, titles: dict[str, str]) -> Decorator:
+    """An option for each field of a dataclass. `titles` names the group that starts at a field."""
     types = {float: NUMBER, int: click.INT, str: click.STRING}
-    return combined(
-        *(
-            flag(spelt(one.name), default=one.default, **one.metadata)
-            if isinstance(one.default, bool)
-            else click.option(
-                spelt(one.name), type=types[type(one.default)], default=one.default, **one.metadata
-            )
-            for one in fields(kind)
+    options, title = [], ""
+    for one in fields(kind):
+        declare: Callable[..., Decorator] = (
+            flag if isinstance(one.default, bool) else partial(click.option, type=types[type(one.default)])
         )
-    )
+        title = titles.get(one.name, title)
+        options.append(group(title, declare(spelt(one.name), default=one.default, **one.metadata)))
+    return combined(*options)
 
 
 def feature_options(kind: type[SpectralOptions]) -> Decorator:
     """The options and arguments whose values `write_features` takes."""
     return combined(
-        options_of(kind),
-        clip_options,
-        click.option(
-            "--min-duration", type=NUMBER, default=0.0, help="Skip utterances of fewer seconds than this."
+        options_of(
+            kind, {"sample_frequency": "Recordings", "frame_length": "Frames", "num_mel_bins": "Features"}
         ),
-        flag("--subtract-mean", help="Subtract each utterance's mean."),
-        click.option("--write-utt2dur", type=OUTPUT, metavar="WSPECIFIER", help="Also write the durations."),
+        group(
+            "Recordings",
+            clip_options,
+            click.option(
+                "--min-duration", type=NUMBER, default=0.0, help="Skip utterances of fewer seconds than this."
+            ),
+        ),
+        group("Features", flag("--subtract-mean", help="Subtract each utterance's mean from its features.")),
+        click.option(
+            "--write-utt2dur",
+            type=OUTPUT,
+            metavar="WSPECIFIER",
+            help="Also write each utterance's duration, in seconds.",
+        ),
         strict_option,
         click.option("--output-format", default="kaldi", hidden=True),
         click.option("--vtln-warp", type=NUMBER, default=1.0, hidden=True),

@@ -1,8 +1,5 @@
 """The LAYER and PARAMS arguments that `forward` and `backward` share, and the options that go with them."""
 
-from collections.abc import Callable
-from typing import Any
-
 import click
 import numpy as np
 
@@ -19,34 +16,30 @@ from ...plan.computation import ConvolutionComputation
 from ...plan.plan import Plan
 from ...walk import Skip
 from .logs import log
-from .options import ComputeOptions
+from .options import ComputeOptions, group
 
-
-def row_options(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Add --row-order, --edges and --frame-subsampling-factor."""
-    for option in (
-        click.option(
-            "--frame-subsampling-factor",
-            type=click.IntRange(min=1),
-            default=1,
-            metavar="S",
-            help="With a model or a network: the outputs are at t = 0, S, 2S, ...",
-        ),
-        click.option(
-            "--edges",
-            type=click.Choice(EDGES),
-            default="repeat",
-            help="With a model: extend an utterance by its end frames or by zeros, or drop outputs.",
-        ),
-        click.option(
-            "--row-order",
-            type=click.Choice(("listed", "grid")),
-            default="listed",
-            help="With a plan: rows follow the lists given to `compile`, or Kaldi's grid, blanks included.",
-        ),
-    ):
-        option(function)
-    return function
+row_options = group(
+    "Rows and edges",
+    click.option(
+        "--row-order",
+        type=click.Choice(("listed", "grid")),
+        default="listed",
+        help="With a plan: rows follow the lists given to `compile`, or Kaldi's grid, blanks included.",
+    ),
+    click.option(
+        "--edges",
+        type=click.Choice(EDGES),
+        default="repeat",
+        help="With a model: extend an utterance by its end frames or by zeros, or drop outputs.",
+    ),
+    click.option(
+        "--frame-subsampling-factor",
+        type=click.IntRange(min=1),
+        default=1,
+        metavar="S",
+        help="With a model or a network: the outputs are at t = 0, S, 2S and so on.",
+    ),
+)
 
 
 def load_rows(rxfilename: str, row_order: str, edges: str, frame_subsampling_factor: int) -> GridRows:

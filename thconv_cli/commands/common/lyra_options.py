@@ -7,6 +7,7 @@ import click
 from ...errors import ThconvError
 from ...lyra.architecture import PRECISIONS
 from ...lyra.number_formats import exponent_bits_by_layer
+from .options import group
 
 
 class _ExponentBits(click.ParamType):
@@ -25,15 +26,18 @@ class _ExponentBits(click.ParamType):
         return numbers
 
 
-precision_option = click.option(
-    "--precision",
-    type=click.Choice(PRECISIONS),
-    default="float",
-    help="The number format; bfloat16 is for Lyra alone.",
-)
-exponent_bits_option = click.option(
-    "--exponent-bits",
-    type=_ExponentBits(),
-    help="For fixed16: one number for all, or 18 with commas: weights then inputs, layer by layer. "
-    "The default is what the folder states, or else Lyra's.",
+number_format_options = group(
+    "Number format",
+    click.option(
+        "--precision",
+        type=click.Choice(PRECISIONS),
+        default="float",
+        help="The number format of the products; only a Lyra stack has bfloat16.",
+    ),
+    click.option(
+        "--exponent-bits",
+        type=_ExponentBits(),
+        help="For a Lyra stack in fixed16: one number for all layers, or 18 with commas, for the weights "
+        "and then the inputs of each layer. The default is what the folder states, or else Lyra's.",
+    ),
 )

@@ -40,14 +40,18 @@ def network_options(factor: int | None = 1) -> Decorator:
             factor,
             1,
             MAX_CONTEXT,
-            "Write every Nth frame; most chain models use 3.",
+            "Write every Nth frame; most chain models use 3."
+            + ("" if factor else "  [default: what a model folder states, or 1]"),
         ),
         output_node_option,
         flag("--use-priors", help="Subtract the log priors that a .mdl file holds."),
         click.option(
-            "--acoustic-scale", type=NUMBER, default=1.0, help="Multiply by this, after any priors."
+            "--acoustic-scale",
+            type=NUMBER,
+            default=1.0,
+            help="Multiply the output by this, after any priors.",
         ),
-        flag("--apply-exp", help="Exponentiate, after any priors and scale."),
+        flag("--apply-exp", help="Exponentiate the output, after any priors and scale."),
         into="network",
     )
 
@@ -70,10 +74,18 @@ def cutting_options(looped: bool | None = False) -> Decorator:
             "Kaldi's chunk size, where it changes the result.  [default: 50; looped, 24]",
         ),
         frames_option(
-            "--extra-left-context", 0, 0, MAX_CONTEXT, "Frames before each chunk, beyond those required."
+            "--extra-left-context",
+            0,
+            0,
+            MAX_CONTEXT,
+            "Frames to give before each chunk, beyond those that the network requires.",
         ),
         frames_option(
-            "--extra-right-context", 0, 0, MAX_CONTEXT, "Frames after each chunk, beyond those required."
+            "--extra-right-context",
+            0,
+            0,
+            MAX_CONTEXT,
+            "Frames to give after each chunk, beyond those that the network requires.",
         ),
         frames_option(
             "--extra-left-context-initial",
@@ -103,16 +115,26 @@ class IvectorOptions(TypedDict):
 ivector_options = group(
     "I-vectors",
     click.option(
-        "--ivectors", type=INPUT, metavar="RSPECIFIER", help="An i-vector for each utterance or speaker."
+        "--ivectors",
+        type=INPUT,
+        metavar="RSPECIFIER",
+        help="A table with an i-vector for each utterance or speaker.",
     ),
-    click.option("--utt2spk", type=INPUT, metavar="RSPECIFIER", help="Look --ivectors up by speaker."),
+    click.option(
+        "--utt2spk",
+        type=INPUT,
+        metavar="RSPECIFIER",
+        help="A table of each utterance's speaker, by which --ivectors is then looked up.",
+    ),
     click.option(
         "--online-ivectors",
         type=INPUT,
         metavar="RSPECIFIER",
-        help="A matrix of i-vectors for each utterance.",
+        help="A table with a matrix of i-vectors for each utterance.",
     ),
-    frames_option("--online-ivector-period", 0, 0, None, "The frames for each row of --online-ivectors."),
+    frames_option(
+        "--online-ivector-period", 0, 0, None, "How many frames each row of --online-ivectors stands for."
+    ),
     into="ivectors",
 )
 

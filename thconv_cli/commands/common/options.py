@@ -133,7 +133,7 @@ class KaldiCommand(click.Command):
         for param in self.get_params(ctx):
             if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
                 usage = re.sub(r"(?<!,) ", "=", record[0].replace(" BOOL", "[=BOOL]"))
-                title = _COMMON if param.name == "help" else getattr(param, "group", "Options")
+                title = _COMMON if "--help" in param.opts else getattr(param, "group", "Options")
                 groups.setdefault(title, []).append((usage, record[1]))
         for title in filter(groups.get, groups):
             with formatter.section(title):
@@ -242,7 +242,7 @@ _common_options = group(
         help="Read options from a file, one --name=value a line. The command line wins.",
     ),
     flag("--print-args", default=True, help="Echo the command line to stderr."),
-    click.option("--verbose", type=int, default=0, metavar="N", help="Log more, from 1 up."),
+    click.option("--verbose", type=int, default=0, metavar="N", help="With 1 or more, log more detail."),
 )
 
 binary_option = flag("--binary", default=True, help="Write single files in binary, not text.")
@@ -254,7 +254,7 @@ precision_option = group(
         "--precision",
         type=click.Choice(list(PRECISIONS)),
         default="float",
-        help="fixed16 multiplies 16-bit integers: faster, and less exact.",
+        help="The number format: fixed16 multiplies 16-bit integers, which is faster and less exact.",
     ),
 )
 
@@ -283,10 +283,18 @@ compute_options = group(
         help="How many cores to use, those of NumPy's BLAS included.",
     ),
     _choice(
-        "--backend", BACKENDS, "What computes: auto is the native kernels on the CPU, and torch on a GPU."
+        "--backend", BACKENDS, "What does the arithmetic: auto is native on the CPU, and torch on a GPU."
     ),
-    _choice("--algorithm", ALGORITHMS, "The convolution kernel; winograd means wherever it applies."),
-    _choice("--use-gpu", GPU_CHOICES, "Run on a GPU, through torch."),
+    _choice(
+        "--algorithm",
+        ALGORITHMS,
+        "The method of convolution: auto chooses for each layer, and winograd is used wherever it applies.",
+    ),
+    _choice(
+        "--use-gpu",
+        GPU_CHOICES,
+        "Run on a GPU, through torch: optional falls back to the CPU, and wait waits for a free GPU.",
+    ),
     flag("--allow-tf32", help="On a GPU, multiply with 10-bit fractions: faster, and less exact."),
     into="options",
 )
