@@ -5,6 +5,7 @@ import sys
 from contextlib import nullcontext
 from unittest import mock
 
+import numpy as np
 import pytest
 
 from thconv_cli import ThconvError
@@ -71,7 +72,8 @@ def cuda(monkeypatch):
     fake.device.return_value = nullcontext()
     for name in ("is_available", "device_count", "get_device_name", "get_device_properties", "synchronize"):
         monkeypatch.setattr(torch.cuda, name, getattr(fake, name))
-    for name in ("device", "current_stream"):
+    fake.mem_get_info.return_value = 1 << 30, 1 << 34
+    for name in ("device", "mem_get_info"):
         monkeypatch.setattr(torch.cuda, name, getattr(fake, name))
     monkeypatch.setattr(torch.backends.cuda, "is_built", fake.is_built)
     monkeypatch.setattr("thconv_cli.backends.pytorch.device._claim", fake.claim)
@@ -131,16 +133,25 @@ def test_transfers_to_a_gpu_are_pinned_and_do_not_block(cuda, monkeypatch, rng):
     cuda.empty.return_value = staged = mock.MagicMock()
     assert backend.upload(array) is staged.to.return_value
     staged.to.assert_called_once_with(torch.device("cuda:0"), non_blocking=True)
-    wait = backend.download_later(on_device := torch.ones(2, 3))
-    staged.copy_.assert_called_once_with(on_device, non_blocking=True)
-    event = cuda.current_stream.return_value.record_event.return_value
-    event.synchronize.assert_not_called()
-    wait()
-    event.synchronize.assert_called_once()
+    staged.copy_.return_value.numpy = lambda: np.zeros(1 << 20, np.uint8)
+    monkeypatch.setattr("thconv_cli.backends.pytorch.backend._MOST_PINNED_BYTES", 2 << 20)
+    held = [backend.download(torch.ones(2, 3)) for _ in range(3)]
+    held.clear()
+    backend.download(torch.ones(2, 3))
     cuda.device.assert_called_with(torch.device("cuda:0"))
-    assert [call.kwargs["pin_memory"] for call in cuda.empty.call_args_list] == [True, True]
-    backend.download(on_device)
-    assert not cuda.empty.call_args.kwargs.get("pin_memory")  # callers keep this one
+    assert [call.kwargs["pin_memory"] for call in cuda.empty.call_args_list] == [
+        True,
+        True,
+        True,
+        False,
+        True,
+    ]
+
+
+@pytest.mark.parametrize(("free_bytes", "budget"), [(1 << 30, 1 << 23), (1 << 36, 1 << 26)])
+def test_batches_are_sized_by_free_memory(cuda, free_bytes, budget):
+    cuda.mem_get_info.return_value = free_bytes, 1 << 36
+    assert get_backend(use_gpu="yes").batching.budget == budget
 
 
 def test_the_freest_gpu_is_tried_first(cuda, workdir, monkeypatch):

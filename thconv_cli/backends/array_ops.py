@@ -1,6 +1,6 @@
 """A device's arrays: their transfers, and the few operations that networks need between convolutions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
@@ -27,10 +27,9 @@ class ArrayOps:
     def download(self, array: Array) -> np.ndarray:
         return array
 
-    def download_later(self, array: Array) -> Callable[[], np.ndarray]:
-        """Start the copy, and return what waits for it. The result is to be copied on, not kept."""
-        result = self.download(array)
-        return lambda: result
+    def rounded(self, size: int) -> int:
+        """What a count of streams, images or frames is filled up to, where it pays that shapes recur."""
+        return size
 
     def synchronize(self) -> None:
         """Wait for all that has been asked of the device, as a timer must."""
@@ -38,6 +37,9 @@ class ArrayOps:
     def running(self) -> AbstractContextManager[None]:
         """Encloses row operations: the backend's settings hold, and a full device is a ThconvError."""
         return nullcontext()
+
+    def empty(self, shape: tuple[int, ...]) -> Array:
+        return np.empty(shape, np.float32)
 
     def zeros(self, shape: tuple[int, ...]) -> Array:
         return np.zeros(shape, np.float32)

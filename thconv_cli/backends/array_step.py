@@ -5,7 +5,7 @@ gathers and computes, in calls that depend on the indexes' shapes alone, so a GP
 """
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from math import ceil, prod
 from time import perf_counter
 from typing import TypeAlias
@@ -37,8 +37,8 @@ class ArrayStep:
             if isinstance(op, RowOp)
         }
 
-    def __call__(self, step: StepPass) -> tuple[np.ndarray, list[Array | None]]:
-        ops, plan = self._ops, _Plan(self._rings, self._code, step, self)
+    def __call__(self, step: StepPass) -> tuple[Array, list[Array | None]]:
+        ops, plan = self._ops, _Plan(self._rings, self._code, step, self._ops.rounded)
         layout = tuple((name, places.shape) for name, places in plan.indexes.items())
         with np.errstate(all="ignore"), ops.running():  # as in Kaldi, a NaN or an overflow just shows
             indexes = ops.upload_indexes(np.concatenate([places.ravel() for places in plan.indexes.values()]))
@@ -56,11 +56,7 @@ class ArrayStep:
                 ops.split_rows(history[: len(step.goes_on)]) if len(history) else [None] * len(step.goes_on)
             )
             histories = [new if goes_on else None for new, goes_on in zip(kept, step.goes_on, strict=True)]
-            return ops.download(rows[: plan.counts[:, -1].sum()]), histories
-
-    def rounded(self, size: int) -> int:
-        """What a count of streams or frames is filled up to, so that shapes recur."""
-        return size
+            return rows[: plan.counts[:, -1].sum()], histories
 
     def execute(self, layout: Layout, seconds: np.ndarray | None, *arrays: Array) -> tuple[Array, Array]:
         """The output's rows and the next histories, from the indexes, the histories and the given rows."""
@@ -152,23 +148,22 @@ class _Plan:
     """Where the rows that are read lie in each ring's pool: a row of zeros, the histories, the new rows."""
 
     def __init__(
-        self, rings: Sequence[Ring], code: Sequence[Instruction], step: StepPass, runner: ArrayStep
+        self,
+        rings: Sequence[Ring],
+        code: Sequence[Instruction],
+        step: StepPass,
+        rounded: Callable[[int], int],
     ) -> None:
-        self._rings, self._gaps, self._rounded = rings, step.gaps, runner.rounded
-        self._num_streams = runner.rounded(len(step.histories))
+        self._rings, self._gaps, self._rounded = rings, step.gaps, rounded
+        self._num_streams = rounded(len(step.histories))
         self._begins, _, ends = (_padded(bounds, self._num_streams) for bounds in step.bounds)
         self.counts = ends - self._begins
         self._firsts = self.counts.cumsum(0) - self.counts
         self.num_histories = self._num_streams * any(history is not None for history in step.histories)
         self.given = [instruction for instruction in code if isinstance(instruction, Given)]
         self.sizes = self.counts.sum(0).tolist()
-        if (
-            runner.rounded(frames := max(n * ring.step for n, ring in zip(self.sizes, rings, strict=True)))
-            > frames
-        ):
-            self.sizes = [
-                ceil(runner.rounded(frames) / r.step) if r.step else self._num_streams for r in rings
-            ]
+        if rounded(frames := max(n * ring.step for n, ring in zip(self.sizes, rings, strict=True))) > frames:
+            self.sizes = [ceil(rounded(frames) / r.step) if r.step else self._num_streams for r in rings]
         self.indexes: dict[Hashable, np.ndarray] = {}
         everyone = np.arange(self._num_streams)
         for instruction in code:

@@ -111,8 +111,11 @@ class StepPass(NamedTuple):
     seconds: np.ndarray | None = None  # if given, the time that each ring takes is added to it
 
 
-Step: TypeAlias = Callable[[StepPass], tuple[np.ndarray, list[Array | None]]]
-"""Gives the new rows of the last ring, stream after stream, and the new histories."""
+Step: TypeAlias = Callable[[StepPass], tuple[Array, list[Array | None]]]
+"""Gives the new rows of the last ring, stream after stream, and the new histories.
+
+The rows last only until the end of the `running()` that the call is made in.
+"""
 
 
 def flattened(code: Sequence[Instruction]) -> Iterator[Instruction]:

@@ -94,7 +94,7 @@ class NetworkProfiler(Profiler):
         }
         super().__init__(list(self._costs))
         self._cutting: Cutting = XvectorOptions() if xvector else ChunkOptions()
-        self._check = Job(network, self._cutting).checked
+        self._check, self._empty = Job(network, self._cutting).checked, network.backend.empty
         self._stepper = Stepper(network.step_program(graph, self._schedule), network.backend)
         self._ivector = np.zeros(network.ivector_dim, np.float32) if network.ivector_dim else None
 
@@ -104,9 +104,7 @@ class NetworkProfiler(Profiler):
             self._schedule, len(self._check(feats, self._ivector).feats), self._ivector
         )
         seconds = stepper.seconds = np.zeros(len(rings))
-        run_as_streams(
-            stepper, [Task(chunk, feats, np.empty((len(chunk.outputs), rings[-1].dim), np.float32))]
-        )
+        run_as_streams(stepper, [Task(chunk, feats, self._empty((len(chunk.outputs), rings[-1].dim)))])
         starts, stops, _ = stepper.limits(chunk.window, chunk.outputs)
         for ring, taken, num_rows in zip(
             rings, seconds.tolist(), (stops - starts).clip(0).tolist(), strict=True

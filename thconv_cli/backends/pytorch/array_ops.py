@@ -37,6 +37,9 @@ class TorchArrayOps(ArrayOps):
     def zeros(self, shape: tuple[int, ...]) -> Tensor:
         return torch.zeros(shape, dtype=self.dtype, device=self.device)
 
+    def empty(self, shape: tuple[int, ...]) -> Tensor:
+        return torch.empty(shape, dtype=self.dtype, device=self.device)
+
     def mask(self, flags: np.ndarray) -> Tensor:
         return on_device(flags.astype(np.int64), self.device).to(self.dtype)
 
@@ -86,3 +89,14 @@ class TorchArrayOps(ArrayOps):
 
     def log_softmax(self, x: Tensor) -> Tensor:
         return x.log_softmax(-1)
+
+    def lstm_cell(self, x: Tensor, peepholes: Tensor) -> Tensor:
+        """In ten calls. torch's own fused cell has no peepholes."""
+        size = peepholes.shape[1]
+        parts, masks = x[..., : 5 * size].unflatten(-1, (5, size)), x[..., 5 * size :, None]
+        last = parts[..., 4, :]
+        gates = parts[..., :2, :].addcmul(peepholes[:2], last[..., None, :]).sigmoid()
+        i, f = (gates * masks[..., :2, :] if masks.shape[-2] else gates).unbind(-2)
+        cell = (f * last).addcmul(i, parts[..., 2, :].tanh())
+        output = parts[..., 3, :].addcmul(peepholes[2], cell).sigmoid() * cell.tanh()
+        return torch.cat([cell, output * masks[..., 2, :] if masks.shape[-2] else output], -1)

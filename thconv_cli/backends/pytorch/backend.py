@@ -1,8 +1,10 @@
 """Kernels and transfers. A GPU and torch's CPU device run the same lines, but for pinning and waiting."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from threading import get_ident
+from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -20,9 +22,11 @@ from .graphs import CapturedStep
 from .passes import choose_form
 from .settings import borrowed_settings
 
-# 128 MB a matrix on a GPU: 13,000 frames of a CNN-TDNN's widest layer. A CPU stays nearer its cache.
-_GPU_BATCH_VALUES = 1 << 25
+# The widest matrix of a batch may take this share of a GPU's free memory, up to 256 MB: 26,000 frames of a
+# CNN-TDNN. A CPU stays nearer its cache.
+_SHARE_OF_FREE_MEMORY, _GPU_BATCH_VALUES = 1 / 32, 1 << 26
 _CPU_BATCH_VALUES = 1 << 21
+_MOST_PINNED_BYTES = 1 << 30
 
 
 class TorchBackend(TorchArrayOps, Backend):
@@ -34,16 +38,27 @@ class TorchBackend(TorchArrayOps, Backend):
         self._allow_tf32 = allow_tf32
         self._thread_inside: int | None = None  # so that a network's layers need not each check the settings
         self._on_gpu = self.device.type == "cuda"
-        self.batching = Batching(_GPU_BATCH_VALUES if self._on_gpu else _CPU_BATCH_VALUES)
+        self._pinned: WeakValueDictionary[int, np.ndarray] = (
+            WeakValueDictionary()
+        )  # results that callers hold
+        self.batching = Batching(_CPU_BATCH_VALUES)
         details = self._details
         if self._on_gpu:
+            free_values = torch.cuda.mem_get_info(self.device)[0] // 4
+            self.batching = Batching(max(1, min(_GPU_BATCH_VALUES, int(free_values * _SHARE_OF_FREE_MEMORY))))
             details = f"{torch.cuda.get_device_name(self.device)}, {'TF32' if allow_tf32 else 'float32'}"
         self.description = f"torch ({self.device}, {details})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_pinned": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _pinned=WeakValueDictionary())
 
     def _kernel(
         self, computation: ConvolutionComputation, params: Tensor, epilogue: Epilogue, options: KernelOptions
     ) -> Kernel:
-        return TorchKernel(self, computation, params, epilogue)
+        return TorchKernel(self, computation, params, epilogue, options.forward_only)
 
     def bind_step(self, rings: Sequence[Ring], code: Sequence[Instruction]) -> Step:
         with self.running():
@@ -72,32 +87,30 @@ class TorchBackend(TorchArrayOps, Backend):
                 f"(torch: {said})"
             ) from None
 
-    def upload(self, array: np.ndarray | Tensor) -> Tensor:
+    def upload(self, array: np.ndarray) -> Tensor:
         """Returns before the copy ends. torch does not reuse a pinned buffer until then."""
-        if isinstance(array, Tensor):
-            return array
         with self.running():
             staged = self._host_buffer(array.shape)
             staged.numpy()[...] = array
             return staged.to(self.device, non_blocking=True)
 
     def download(self, array: Tensor) -> np.ndarray:
-        """Into ordinary memory: callers keep results, and pinned buffers are rounded up and scarce."""
+        """Straight into pinned memory, which is several times as fast, unless callers hold much of that."""
         with self.running():
-            return torch.empty(array.shape, dtype=self.dtype, device="cpu").copy_(array).numpy()
+            held = sum(rows.nbytes for rows in self._pinned.values())
+            pinned = self._on_gpu and held + array.nbytes <= _MOST_PINNED_BYTES and len(self._pinned) < 64
+            rows = (
+                torch.empty(array.shape, dtype=self.dtype, device="cpu", pin_memory=pinned)
+                .copy_(array)
+                .numpy()
+            )
+            if pinned:
+                self._pinned[id(rows)] = rows
+            return rows
 
-    def download_later(self, array: Tensor) -> Callable[[], np.ndarray]:
-        if not self._on_gpu:
-            return super().download_later(array)
-        with self.running():
-            staged = self._host_buffer(array.shape).copy_(array, non_blocking=True)
-            copied = torch.cuda.current_stream().record_event()
-
-        def wait() -> np.ndarray:
-            copied.synchronize()
-            return staged.numpy()
-
-        return wait
+    def rounded(self, size: int) -> int:
+        """On a GPU, up by less than a quarter: 7, 8, 10, 12, 14, 16, 20, ..."""
+        return size + -size % (1 << max(0, int(size).bit_length() - 3)) if self._on_gpu else size
 
     def synchronize(self) -> None:
         if self._on_gpu:
@@ -108,18 +121,30 @@ class TorchBackend(TorchArrayOps, Backend):
 
 
 class TorchKernel(Kernel):
-    """Its weights go to the device once, and stay in Kaldi's layout."""
+    """Its weights go to the device once, and stay in Kaldi's layout.
+
+    If no other pass will run, a batch-norm is folded in: relu(sum) * scale + offset, for a positive scale, is
+    max(sum * scale + offset, offset). That leaves one pass over the output where there were two.
+    """
 
     def __init__(
-        self, backend: TorchBackend, computation: ConvolutionComputation, params: Tensor, epilogue: Epilogue
+        self,
+        backend: TorchBackend,
+        computation: ConvolutionComputation,
+        params: Tensor,
+        epilogue: Epilogue,
+        forward_only: bool,
     ) -> None:
-        self._running = backend.running
-        self._form = choose_form(computation)
+        self._running, self._form, self._epilogue = backend.running, choose_form(computation), epilogue
+        bias, scale, offset, floor = epilogue.bias, epilogue.scale, epilogue.offset, None
+        may_fold = forward_only and not epilogue.residual_first
+        if may_fold and scale is not None and offset is not None and np.all(np.isfinite(scale) & (scale > 0)):
+            with self._running():
+                params = params * backend.upload(scale)[:, None]
+            bias, scale, offset, floor = offset + (0 if bias is None else bias * scale), None, None, offset
         self._weights = self._form.weights(params)
-        self._epilogue = epilogue
-        self._bias, self._scale, self._offset = (
-            None if vector is None else backend.upload(vector)
-            for vector in (epilogue.bias, epilogue.scale, epilogue.offset)
+        self._bias, self._scale, self._offset, self._floor = (
+            None if vector is None else backend.upload(vector) for vector in (bias, scale, offset, floor)
         )
 
     def forward(
@@ -130,7 +155,9 @@ class TorchKernel(Kernel):
             if residual is not None and self._epilogue.residual_first:
                 y.add_(residual, alpha=self._epilogue.residual_scale)
                 residual = None
-            if self._epilogue.relu:
+            if self._epilogue.relu and self._floor is not None:
+                y.unflatten(1, (-1, len(self._floor))).clamp_(min=self._floor)
+            elif self._epilogue.relu:
                 y.relu_()
             self._scale_and_offset(y)
             if residual is not None:

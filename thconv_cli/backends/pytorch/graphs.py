@@ -33,10 +33,6 @@ class CapturedStep(ArrayStep):
         self._stream: torch.cuda.Stream | None = None
         self._is_trusted = True
 
-    def rounded(self, size: int) -> int:
-        """Up by less than a quarter: 7, 8, 10, 12, 14, 16, 20, ..."""
-        return size + -size % (1 << max(0, int(size).bit_length() - 3))
-
     def execute(self, layout: Layout, seconds: np.ndarray | None, *arrays: Tensor) -> tuple[Tensor, Tensor]:
         key = layout, *(array.shape for array in arrays)
         if seconds is not None or not self._is_trusted or key not in self.captures:

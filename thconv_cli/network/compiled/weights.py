@@ -3,7 +3,6 @@
 from dataclasses import replace
 from math import inf
 
-from ...backends.array_ops import Array
 from ...backends.base import Backend
 from ...backends.kernel import Kernel, KernelOptions
 from ...plan.frames import compile_for_frames
@@ -27,7 +26,6 @@ class Weights:
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
-        self._params: dict[ConvOp, Array] = {}
         self._kernels: dict[tuple, Kernel] = {}
 
     def kernel(self, op: ConvOp, step: int, loop_width: int = 0, spliced: bool = False) -> Kernel:
@@ -43,13 +41,9 @@ class Weights:
             model = replace(model, offsets=offsets, required_time_offsets=tuple(range(step)))
         if (key := (op, model, step, loop_width)) not in self._kernels:
             size = (loop_width, _TYPICAL_STREAMS) if loop_width else (max(1, _TYPICAL_FRAMES // step), 1)
-            if op not in self._params:
-                self._params[op] = self.backend.upload(op.params)
             computation = compile_for_frames(model, step, *size).computation
             options = KernelOptions(growth, forward_only=True)
-            self._kernels.setdefault(
-                key, self.backend.prepare(computation, self._params[op], op.epilogue, options)
-            )
+            self._kernels.setdefault(key, self.backend.prepare(computation, op.params, op.epilogue, options))
         return self._kernels[key]
 
     def seal(self) -> None:

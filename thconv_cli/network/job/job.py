@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate, pairwise
 from math import ceil
 from typing import NamedTuple
 
@@ -83,20 +84,21 @@ class Job:
     def compute(self, batch: Sequence[Utterance]) -> list[np.ndarray]:
         """The result for each of these utterances, which are `checked`."""
         step, size = self._schedule.step, None
-        if step and len(batch) > 1 and self.backend.batching.budget:
+        if step and self.backend.batching.budget:
             size = even_chunk_size(self._schedule, [len(feats) for feats, _ in batch])
         cuts = [self._cutting.cut(self._schedule, len(feats), ivectors, size) for feats, ivectors in batch]
-        results, tasks = [], []
-        for (feats, _), chunks in zip(batch, cuts, strict=True):
-            results.append(
-                np.empty((ceil(len(feats) / step) if step else len(chunks), self._output_dim), np.float32)
-            )
+        counts = [ceil(len(x) / step) if step else len(cut) for (x, _), cut in zip(batch, cuts, strict=True)]
+        with self.backend.running():
+            rows, tasks = self.backend.empty((sum(counts), self._output_dim)), []
+        starts = list(accumulate(counts, initial=0))
+        for (feats, _), chunks, (start, stop) in zip(batch, cuts, pairwise(starts), strict=True):
             for number, chunk in enumerate(chunks):
-                first = chunk.start // step + chunk.spare if step else number
+                first = start + (chunk.start // step + chunk.spare if step else number)
                 tasks.append(
-                    Task(chunk, feats, results[-1][first : first + len(chunk.outputs) - chunk.spare])
+                    Task(chunk, feats, rows[first : min(stop, first + len(chunk.outputs) - chunk.spare)])
                 )
         self._run(tasks)
+        results = np.split(self.backend.download(rows), starts[1:-1])
         return results if step else list(map(_weighted_mean, results, cuts))
 
     def _check_xvector_chunks(self, options: XvectorOptions, num_frames: int) -> None:
@@ -124,4 +126,4 @@ def run_as_streams(stepper: Stepper, tasks: Sequence[Task]) -> None:
         position, feats = stepper.start(window, outputs), task.feats[frames.start : frames.stop]
         return Move(position, 0, position.limits, feats, frames.start - start, ivectors, task.store)
 
-    stepper.advance(list(map(move, tasks)))
+    stepper.advance(list(map(move, tasks)), on_device=True)

@@ -6,7 +6,7 @@ are cut into passes depends on that stream alone, and so do their bits on the na
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from math import ceil
 from typing import NamedTuple
 
@@ -49,7 +49,7 @@ class Move(NamedTuple):
     frames: np.ndarray
     first_frame: int
     ivectors: IvectorRule | None
-    store: Callable[[int, np.ndarray], object]
+    store: Callable[[int, Array], object]
 
 
 class _Part(NamedTuple):
@@ -67,7 +67,7 @@ class Stepper:
     def __init__(self, program: StepProgram, backend: Backend) -> None:
         widest, block_frames = program.extent
         self.program, self._batching, self._widest = program, backend.batching, widest
-        self._step = backend.bind_step(program.rings, program.code)
+        self._backend, self._step = backend, backend.bind_step(program.rings, program.code)
         self._given = [instruction.ring for instruction in program.code if isinstance(instruction, Given)]
         self._frames_a_row = program.schedule.step or 1
         self._part_frames = self._pass_frames = block_frames
@@ -87,11 +87,19 @@ class Stepper:
         limits = Limits(none, none, []) if outputs is None else self.limits(window, outputs)
         return Position(limits, window.start // self._frames_a_row, limits.starts)
 
-    def advance(self, moves: Sequence[Move]) -> list[Position]:
-        """The new position of each. Streams share a pass as long as the backend's caps allow."""
-        return self._batching.until_it_fits(partial(self._advance, moves))
+    def advance(self, moves: Sequence[Move], on_device: bool = False) -> list[Position]:
+        """The new position of each. Streams share a pass as long as the backend's caps allow.
 
-    def _advance(self, moves: Sequence[Move], batching: Batching) -> list[Position]:
+        Rows are stored from the host, unless they are wanted `on_device`.
+        """
+
+        def attempt(batching: Batching) -> list[Position]:
+            with self._backend.running():
+                return self._advance(moves, on_device, batching)
+
+        return self._batching.until_it_fits(attempt)
+
+    def _advance(self, moves: Sequence[Move], on_device: bool, batching: Batching) -> list[Position]:
         positions = [move.position for move in moves]
         waiting = deque((number, parts) for number, move in enumerate(moves) if (parts := self._parts(move)))
         most_rows = batching.how_many(self._widest, otherwise=self._pass_frames) / self._frames_a_row
@@ -103,7 +111,7 @@ class Stepper:
                 room -= group[-1][1][0].num_rows
             members = [(moves[n], parts.popleft(), positions[n].history) for n, parts in group]
             for (number, _), (move, part, _), history in zip(
-                group, members, self._pass(members), strict=True
+                group, members, self._pass(members, on_device), strict=True
             ):
                 positions[number] = Position(move.position.limits, move.num_rows, part.bounds[2], history)
             waiting.extendleft(member for member in reversed(group) if member[1])
@@ -146,13 +154,14 @@ class Stepper:
             )
         return parts
 
-    def _pass(self, members: list[tuple[Move, _Part, Array | None]]) -> list[Array | None]:
+    def _pass(self, members: list[tuple[Move, _Part, Array | None]], on_device: bool) -> list[Array | None]:
         moves, parts, histories = zip(*members, strict=True)
         bounds = np.array([part.bounds for part in parts]).swapaxes(0, 1).copy()
         given = [self._given_rows(ring, moves, *bounds[::2, :, ring].tolist()) for ring in self._given]
         gaps = [(stream, *gap) for stream, part in enumerate(parts) for gap in part.gaps]
         goes_on = [not part.is_last for part in parts]
         rows, new = self._step(StepPass(bounds, given, gaps, list(histories), goes_on, self.seconds))
+        rows = rows if on_device else self._backend.download(rows)
         for move, begin, end in zip(moves, *bounds[::2, :, -1].tolist(), strict=True):
             move.store(begin, rows[: end - begin])
             rows = rows[end - begin :]

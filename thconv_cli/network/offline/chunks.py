@@ -209,7 +209,10 @@ def cutting_of(
 
 
 def even_chunk_size(schedule: Schedule, lengths: Sequence[int]) -> int:
-    """The size that feeds the fewest frames, when each chunk has its context and last ones are filled up."""
-    sizes = {round_up(round(size), schedule.period) for size in np.geomspace(1, max(lengths), 64)}
+    """The size that feeds the fewest frames, when each chunk has its context and last ones are filled up.
+
+    It is one of a fixed ladder, so that shapes recur from batch to batch.
+    """
+    sizes = {round_up(round(2 ** (n / 4)), schedule.period) for n in range(4 * max(lengths).bit_length() + 1)}
     overhead, frames = sum(schedule.context) + _FRAMES_A_CHUNK_COSTS, np.array(lengths)
     return min(sizes, key=lambda size: -(-frames // size).sum() * (size + overhead))

@@ -1,8 +1,6 @@
 """Runs chunks that are alike side by side, as the images of one `Run`."""
 
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 from itertools import accumulate, groupby
 from math import ceil
 from typing import NamedTuple
@@ -23,9 +21,9 @@ _SMALLER = f"a smaller {Option('frames_per_chunk')}, or {Option('chunk_size')} f
 class Task(NamedTuple):
     chunk: Chunk
     feats: np.ndarray  # of its utterance
-    rows: np.ndarray  # to be filled with its outputs, less the spare ones at either end
+    rows: Array  # on the device, to be filled with its outputs, less the spare ones at either end
 
-    def store(self, first: int, rows: np.ndarray) -> None:
+    def store(self, first: int, rows: Array) -> None:
         first -= self.chunk.spare
         rows, wanted = rows[max(0, -first) :], self.rows[max(0, first) :]
         wanted[: len(rows)] = rows[: len(wanted)]
@@ -42,37 +40,29 @@ def run_side_by_side(program: Program, tasks: Sequence[Task]) -> None:
             (t.start, t.stop) for t in (task.chunk.window, task.chunk.outputs, task.chunk.varying or NEVER)
         ]
 
-    def blocks(batching: Batching) -> Iterator[Callable[[], None]]:
+    def evaluate(batching: Batching) -> None:
         frames = backend.upload(feats)
         block_frames = batching.how_many(program.extent.widest, otherwise=program.extent.block_frames)
         for _, group in groupby(sorted(tasks, key=shape), shape):
             alike = list(group)
             count = ceil(len(alike) / ceil(len(alike) / (block_frames // len(alike[0].chunk.window) or 1)))
             for images in (alike[first : first + count] for first in range(0, len(alike), count)):
-                yield from _in_blocks(
-                    program, images, frames, [firsts[id(t.feats)] for t in images], block_frames
-                )
+                _in_blocks(program, images, frames, [firsts[id(t.feats)] for t in images], block_frames)
 
-    def evaluate(batching: Batching) -> None:
-        """A device starts each block before the last one's rows are stored, so that it does not idle."""
-        unstored: deque[Callable[[], None]] = deque()
+    def attempt(batching: Batching) -> None:
         with backend.running():
-            for store in blocks(batching):
-                unstored.append(store)
-                del store
-                if len(unstored) > bool(batching.budget):
-                    unstored.popleft()()
-            for store in unstored:
-                store()
+            evaluate(batching)
 
-    backend.batching.until_it_fits(evaluate, _SMALLER)
+    backend.batching.until_it_fits(attempt, _SMALLER)
 
 
 def _in_blocks(
     program: Program, images: list[Task], frames: Array, firsts: list[int], block_frames: int
-) -> Iterator[Callable[[], None]]:
+) -> None:
     """The blocks are even, and memory does not grow with the chunks' length. Utterances start at `firsts`."""
     backend, chunk = program.backend, images[0].chunk
+    num_tasks, spare = len(images), backend.rounded(len(images)) - len(images)
+    images, firsts = images + images[-1:] * spare, firsts + firsts[-1:] * spare
     ivectors = [task.chunk.ivector for task in images if isinstance(task.chunk.ivector, np.ndarray)]
     stacked = backend.upload(np.stack(ivectors)) if ivectors else None
     run = Run(program, chunk.window, chunk.outputs, len(images), stacked, chunk.varying)
@@ -81,11 +71,7 @@ def _in_blocks(
         times = left[: ceil(len(left) / ceil(len(left) * len(images) / block_frames))]
         block = np.stack([task.chunk.sources(times) for task in images], 1) + firsts
         output = run.push(backend.take(frames, block.ravel(), 0).reshape(*block.shape, -1))
-        yield partial(_store, images, done, backend.download_later(output.swapaxes(0, 1)))
+        for number, task in enumerate(images[:num_tasks]):
+            task.store(done, output[:, number])
         left, done = left[len(times) :], done + len(output)
         del output
-
-
-def _store(images: list[Task], first_row: int, wait: Callable[[], np.ndarray]) -> None:
-    for task, rows in zip(images, wait(), strict=True):
-        task.store(first_row, rows)
