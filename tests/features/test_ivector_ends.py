@@ -20,4 +20,4 @@ def test_rows_at_given_ends_have_seen_just_those_frames(workdir, rng):
     np.testing.assert_allclose(
         extract(extractor, feats, speaker, ends=ends), every[np.array(ends) - 1], atol=1e-4
     )
-    assert round(speaker.count / extractor.options.posterior_scale) == 570
+    assert round(speaker.stats[-extractor.dim - 1] / extractor.options.posterior_scale) == 570

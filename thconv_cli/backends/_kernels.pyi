@@ -60,9 +60,11 @@ def run_step(
 
 # Online i-vectors. features/solver.py has the twins, and kernels/ivector.h describes the arrays.
 
-def add_weighted(isa: str, total: ndarray, table: ndarray, used: ndarray, weights: ndarray, /) -> None: ...
-def conjugate_gradients(
-    isa: str, lower: ndarray, diagonal: float, vectors: ndarray, steps: int, /
+def multiply_windows(
+    isa: str, values: ndarray, starts: ndarray, matrix: ndarray, result: ndarray, /
+) -> None: ...
+def adapt_ivector(
+    isa: str, terms: tuple, evidence: tuple, ends: ndarray, stats: ndarray, rows: ndarray, /
 ) -> None: ...
 
 # Features. features/spectra.py and features/resample.py call these, and kernels/spectra.h describes them.

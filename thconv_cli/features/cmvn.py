@@ -4,7 +4,9 @@ Statistics are one vector of doubles: D sums, D sums of squares, and the count.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -61,12 +63,6 @@ def read_stats(rxfilename: Filename) -> np.ndarray:
     return load_one(rxfilename, read)
 
 
-def frame_stats(feats: np.ndarray) -> np.ndarray:
-    """A row of statistics for each frame."""
-    values = feats.astype(np.float64)
-    return np.hstack([values, values * values, np.ones((len(values), 1))])
-
-
 def total_stats(feats: np.ndarray) -> np.ndarray:
     return np.hstack([feats.sum(0, np.float64), np.einsum("td,td->d", feats, feats, dtype=float), len(feats)])
 
@@ -94,8 +90,18 @@ def less_sliding_mean(feats: np.ndarray, window: int) -> np.ndarray:
     return (feats - (sums[first + size] - sums[first]) / size).astype(np.float32)
 
 
+class Window(NamedTuple):
+    """A stream's state: its last frames, and their statistics."""
+
+    frames: np.ndarray
+    stats: np.ndarray
+
+
 class OnlineCmvn:
-    """A frame's window ends with it. Until that is full, the speaker's and global statistics fill in."""
+    """A frame's window ends with it. Until that is full, the speaker's and global statistics fill in.
+
+    It keeps no state, so streams share it.
+    """
 
     def __init__(
         self, options: CmvnOptions, global_stats: np.ndarray, speaker_stats: np.ndarray | None = None
@@ -104,25 +110,44 @@ class OnlineCmvn:
         self._fillers = [(global_stats, options.global_frames)]
         if speaker_stats is not None and speaker_stats[-1]:
             self._fillers.insert(0, (speaker_stats, min(options.speaker_frames, speaker_stats[-1])))
-        self._window = np.zeros((0, len(global_stats) // 2), np.float32)
-        self._window_stats = np.zeros_like(global_stats)
+        dim = len(global_stats) // 2
+        # The sums of squares are half of the work, so they are left out unless they are needed.
+        self._columns = np.r_[: dim * (1 + options.norm_vars), -1]
+        self.start = Window(np.zeros((0, dim), np.float32), np.zeros(len(self._columns)))
 
-    def push(self, feats: np.ndarray) -> np.ndarray:
-        blocks = (self._normalized(feats[start : start + _BLOCK]) for start in range(0, len(feats), _BLOCK))
-        return np.concatenate([feats[:0], *blocks])
+    def whole(self, feats: np.ndarray) -> np.ndarray:
+        windows, blocks = [self.start], [feats[:0]]
+        for start in range(0, len(feats), _BLOCK):
+            windows, rows = self.advance(windows, [feats[start : start + _BLOCK]])
+            blocks += rows
+        return np.concatenate(blocks)
 
-    def finish(self) -> np.ndarray:
-        return self._window[:0]
-
-    def _normalized(self, feats: np.ndarray) -> np.ndarray:
-        size = self._options.cmn_window
-        frames, stats = np.concatenate([self._window, feats]), frame_stats(feats)
-        leaving = frames[:-size]
-        stats[len(stats) - len(leaving) :] -= frame_stats(leaving)
-        stats[0] += self._window_stats
-        np.cumsum(stats, 0, out=stats)  # in order of time, so that cuts do not change the rounding
-        self._window, self._window_stats = frames[-size:], stats[-1].copy()
-        short = stats[: stats[:, -1].searchsorted(size)]
+    def advance(
+        self, windows: Sequence[Window], pieces: Sequence[np.ndarray]
+    ) -> tuple[list[Window], list[np.ndarray]]:
+        """For each stream, its window after its next piece, and that piece normalized."""
+        size, feats = self._options.cmn_window, np.concatenate(pieces)
+        stats, after, spans, end = self._frame_stats(feats), [], [], 0
+        for window, piece in zip(windows, pieces, strict=True):
+            spans.append(slice(end, end := end + len(piece)))
+            if len(own := stats[spans[-1]]):
+                frames = np.concatenate([window.frames, piece])
+                if len(frames) > size:
+                    own[size - len(frames) :] -= self._frame_stats(frames[:-size])
+                own[0] += window.stats
+                np.add.accumulate(own, out=own)  # in order of time, so that cuts do not change the rounding
+                window = Window(
+                    frames[-size:] if len(piece) < size else frames[-size:].copy(), own[-1].copy()
+                )
+            after.append(window)
         for filler, most in self._fillers:
-            short += np.clip(size - short[:, -1:], 0, most) * (filler / filler[-1])
-        return normalized(feats, stats, self._options)
+            stats += np.clip(size - stats[:, -1:], 0, most) * (filler[self._columns] / filler[-1])
+        rows = normalized(feats, stats, self._options)
+        return after, [rows[span] for span in spans]
+
+    def _frame_stats(self, feats: np.ndarray) -> np.ndarray:
+        stats, dim = np.empty((len(feats), len(self._columns))), feats.shape[1]
+        stats[:, :dim], stats[:, -1] = feats, 1
+        if self._options.norm_vars:
+            np.square(stats[:, :dim], out=stats[:, dim:-1])
+        return stats

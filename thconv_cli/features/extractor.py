@@ -14,6 +14,7 @@ from ..formats.names import Filename, parse_input
 from ..formats.tokens import Reader, load_array, load_one
 from .cmvn import CmvnOptions, read_stats
 from .settings import from_settings, option, read_settings, require, spelt
+from .solver import Affine, Terms
 
 UNUSED_OPTIONS = "use_most_recent_ivector", "greedy_ivector_extractor"  # Kaldi's program too ignores them
 _MOST_CONTEXT = 1000
@@ -62,9 +63,7 @@ class SpliceOptions:
 class Extractor:
     """It holds no state of any utterance.
 
-    `projection` is (spliced frames * D, K), and `offset` is added after it.
-    `gaussians` is (2 K, G): times [z, z * z], plus `constants`, it gives log-likelihoods.
-    `linear` is (G, K, I), SigmaInv M. `quadratic` has for each Gaussian the lower triangle of M' SigmaInv M.
+    `projection` maps spliced frames to z, and `gaussians` maps [z, z * z] to log-likelihoods.
     """
 
     def __init__(self, files: ExtractorFiles, options: IvectorOptions) -> None:
@@ -87,16 +86,19 @@ class Extractor:
                 f"{num_frames} frames, and {files.global_cmvn_stats} is for {self.feature_dim} columns: "
                 f"that needs {width}"
             )
-        self.projection, self.offset = lda[:, :width].T.copy(), lda[:, width:].sum(1)
-        self.constants, self.gaussians = load_one(files.diag_ubm, _read_ubm)
-        self.linear, self.quadratic, self.prior_offset = load_one(files.ivector_extractor, _read_extractor)
-        self.num_gaussians, projected, self.dim = self.linear.shape
-        if self.gaussians.shape != (2 * projected, self.num_gaussians) or len(lda) != projected:
+        constants, gaussians = load_one(files.diag_ubm, _read_ubm)
+        linear, quadratic, prior_offset = load_one(files.ivector_extractor, _read_extractor)
+        self.num_gaussians, projected, self.dim = linear.shape
+        if gaussians.shape != (2 * projected, self.num_gaussians) or len(lda) != projected:
             raise ThconvError(
                 f"{files.ivector_extractor} has {self.num_gaussians} Gaussians of dimension {projected}, but "
-                f"{files.diag_ubm} has {len(self.constants)} of dimension {len(self.gaussians) // 2}, and "
+                f"{files.diag_ubm} has {len(constants)} of dimension {len(gaussians) // 2}, and "
                 f"{files.lda_matrix} has {len(lda)} rows. Are they of one extractor?"
             )
+        self.projection = Affine.of(lda[:, :width].T, lda[:, width:].sum(1))
+        self.gaussians = Affine.of(gaussians, constants)
+        sizes = self.num_gaussians, projected, self.dim, min(options.num_gselect, self.num_gaussians)
+        self.terms = Terms(linear, quadratic, *sizes, prior_offset, options.max_count)
 
 
 def load_finite(rxfilename: Filename, kind: Kind = "matrix") -> np.ndarray:

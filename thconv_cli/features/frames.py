@@ -42,6 +42,7 @@ class State(NamedTuple):
     history: History | None
     tail: Tail
     finished: bool = False
+    num_pieces: int = 0
 
 
 class Piece(NamedTuple):
@@ -63,7 +64,11 @@ def compute_pieces(pieces: Sequence[Piece]) -> list[np.ndarray]:
 
 
 class Frames:
-    """One stream of one channel. features/samples.py says what its samples may be."""
+    """One stream of one channel. features/samples.py says what its samples may be.
+
+    A shallow copy can go on in the stream's place, and leave it as it was. But the two share a pitch tracker,
+    so with pitch the one that is left behind refuses to go on.
+    """
 
     def __init__(
         self,
@@ -87,8 +92,10 @@ class Frames:
 
     def commit(self, piece: Piece, rows: np.ndarray) -> np.ndarray:
         """Accept the piece that was prepared last, with its rows. Gives the rows that are now complete."""
+        if self._pitch:
+            rows = self._pitch.joined(rows, piece.samples, piece.state.finished)
         self._state = piece.state
-        return self._pitch.joined(rows, piece.samples, piece.state.finished) if self._pitch else rows
+        return rows
 
     def push(self, samples: Samples, last: bool = False) -> np.ndarray:
         values, intake = self._checked(samples, last)
@@ -109,6 +116,11 @@ class Frames:
     def _checked(self, samples: Samples, last: bool) -> tuple[np.ndarray, Intake]:
         if self._state.finished:
             raise ThconvError("this stream has finished; start another for the next utterance")
+        if self._pitch and self._pitch.num_calls != self._state.num_pieces:
+            raise ThconvError(
+                "a push was interrupted, and this stream's pitch tracker cannot go back",
+                advice="start another",
+            )
         return self._state.intake.take(samples, self._rate, last)
 
     def _piece(self, values: np.ndarray, intake: Intake, last: bool) -> Piece:
@@ -116,4 +128,6 @@ class Frames:
         if self._resampler and history:
             values, history = self._resampler.run(history, values, last)
         stretch, tail = self._spectra.cut(self._state.tail, values, last)
-        return Piece(self._spectra, stretch, values, State(intake, history, tail, last))
+        return Piece(
+            self._spectra, stretch, values, State(intake, history, tail, last, self._state.num_pieces + 1)
+        )

@@ -1,26 +1,24 @@
-"""Online i-vectors, as ivector-extract-online2 computes them.
+"""Online i-vectors, as ivector-extract-online2 computes them, for one stream or for many together.
 
-Kaldi's 15 steps of conjugate gradients do not converge, and they amplify rounding. So what is computed for
-many frames at once is computed in double and then rounded, and all else a row at a time: the rows are then
-the same however the frames arrive.
+The rows have the same bits however the frames arrive, and whichever streams share the work.
 """
 
-import itertools
 import logging
-import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from ..errors import ThconvError
 from ..formats.signatures import about_columns
-from .cmvn import OnlineCmvn, total_stats
+from .cmvn import OnlineCmvn, Window, total_stats
 from .extractor import Extractor
-from .solver import fastest_solver
+from .solver import Evidence, fastest_solver
 
-_BLOCK = 250  # frames, whose likelihoods then stay in the cache
+_BLOCK = 2000  # frames of a whole utterance that go through all stages at once
+_SCORED = 120  # frames, whose likelihoods then stay in the cache
 _PITCH_COLUMNS = 3
 
 _log = logging.getLogger(__name__)
@@ -31,130 +29,143 @@ class Speaker:
     """What an utterance leaves to the speaker's next. The prior is not in it."""
 
     cmvn_stats: np.ndarray
-    quadratic: np.ndarray  # packed
-    linear: np.ndarray
-    count: float = 0.0
+    stats: np.ndarray  # see Terms.no_stats
 
     @classmethod
     def new(cls, extractor: Extractor) -> "Speaker":
-        sizes = len(extractor.global_stats), extractor.quadratic.shape[1], extractor.dim
-        return cls(np.zeros(sizes[0]), np.zeros(sizes[1]), np.zeros(sizes[2]))
+        return cls(np.zeros_like(extractor.global_stats), extractor.terms.no_stats())
+
+
+class Progress(NamedTuple):
+    """A stream's state. It is never changed."""
+
+    window: Window
+    stats: np.ndarray
+    frames: np.ndarray  # (2, frames, D), normalized and raw: those that no row has seen, with their context
+    num_seen: int = 0
 
 
 class Ivectors:
     """Row r has seen the frames up to r * period, and is known once the splice's right context has come.
 
-    It updates `speaker`. With `count_all`, the frames after the last row go into that too. With `ends`,
-    which rise, there is instead a row after each of those numbers of frames.
+    It keeps no state, so streams share it. Each begins as an utterance of `speaker`, or of a new one.
     """
 
-    def __init__(
-        self,
-        extractor: Extractor,
-        speaker: Speaker | None = None,
-        count_all: bool = False,
-        ends: Iterable[int] | None = None,
-    ) -> None:
-        self._extractor, self._options = extractor, extractor.options
-        self._speaker, self._count_all = speaker or Speaker.new(extractor), count_all
-        self._cmvn = OnlineCmvn(extractor.cmvn, extractor.global_stats, self._speaker.cmvn_stats.copy())
-        # Normalized and raw frames, still to be spliced.
-        self._context = np.zeros((2, 0, extractor.feature_dim))
-        self._weights = np.zeros(0)  # of the frames that are not yet projected
-        # The frames that no row has seen: posteriors, and projected features.
-        self._unseen = [np.zeros((0, dim), np.float32) for dim in extractor.linear.shape[:2]]
-        ends = itertools.count(1, self._options.ivector_period) if ends is None else ends
-        self._gaps = (end - start for start, end in itertools.pairwise(itertools.chain([0], ends)))
-        self._frames_to_next_row, self._started = next(self._gaps, sys.maxsize), False
-        self._prior = np.zeros(extractor.dim)
-        self._prior[0] = extractor.prior_offset
-        self._solution, self._solver = self._prior, fastest_solver()
-
-    def push(self, feats: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-        self._weights = np.concatenate([self._weights, np.ones(len(feats)) if weights is None else weights])
-        rows = []
-        for start in range(0, len(feats), _BLOCK):
-            raw = feats[start : start + _BLOCK]
-            self._speaker.cmvn_stats += total_stats(raw)
-            both = np.stack([self._cmvn.push(raw), raw])
-            if not self._started:
-                self._context = both[:, :1].repeat(self._extractor.splice.left_context, 1)
-                self._started = True
-            rows += self._rows(both)
-        return np.array(rows, np.float32).reshape(-1, self._extractor.dim)
-
-    def finish(self) -> np.ndarray:
-        rows = self._rows(self._context[:, -1:].repeat(self._extractor.splice.right_context, 1))
-        speaker, most = self._speaker, self._options.max_remembered_frames
-        if self._count_all:
-            self._add(*self._unseen)
-        if speaker.cmvn_stats[-1] > most:
-            speaker.cmvn_stats *= most / speaker.cmvn_stats[-1]
-        if speaker.count > (count := most * self._options.posterior_scale):
-            speaker.quadratic *= count / speaker.count
-            speaker.linear *= count / speaker.count
-            speaker.count = count
-        return np.array(rows, np.float32).reshape(-1, self._extractor.dim)
-
-    def _rows(self, frames: np.ndarray) -> list[np.ndarray]:
-        extractor, width = self._extractor, len(self._extractor.projection)
-        frames = np.concatenate([self._context, frames], 1, dtype=float)
-        count = max(0, frames.shape[1] + 1 - width // extractor.feature_dim)
-        self._context = frames[:, count:]
-        if not count:
-            return []
-        spliced = sliding_window_view(frames.reshape(2, -1), width, 1)[:, :: extractor.feature_dim]
-        z, y = (spliced.copy() @ extractor.projection + extractor.offset).astype(np.float32)
-        weights, self._weights = self._weights[:count], self._weights[count:]
-        new = self._posteriors(z.astype(float), weights), z if self._options.online_cmvn_iextractor else y
-        posteriors, projected = (np.concatenate(pair) for pair in zip(self._unseen, new, strict=True))
-        rows, start = [], 0
-        while (end := start + self._frames_to_next_row) <= len(projected):
-            self._add(posteriors[start:end], projected[start:end])
-            rows.append(self._solve())
-            start, self._frames_to_next_row = end, next(self._gaps, sys.maxsize)
-        self._unseen = [posteriors[start:], projected[start:]]
-        return rows
-
-    def _posteriors(self, z: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """(frames, G), pruned, and scaled so that a frame's sum to its weight times --posterior-scale."""
-        extractor, options, t = self._extractor, self._options, np.arange(len(z))
-        scores = np.hstack([z, z * z]) @ extractor.gaussians
-        scores += extractor.constants
-        best = np.empty((min(options.num_gselect, extractor.num_gaussians), len(z)), np.intp)
-        shares = np.empty(best.shape)
-        for rank in range(len(best)):
-            best[rank] = scores.argmax(1)
-            shares[rank] = scores[t, best[rank]]
-            scores[t, best[rank]] = -np.inf
-        shares = np.exp(shares - shares[0])
-        least = np.minimum(options.min_post / np.maximum(abs(weights), 1e-30), 0.99)
-        shares[shares <= least] = 0
-        shares[1:][shares[1:] < least * shares.sum(0)] = 0
-        posteriors = np.zeros(scores.shape, np.float32)
-        np.add.at(
-            posteriors,
-            (t, best),
-            (shares * (options.posterior_scale * weights / shares.sum(0))).astype(np.float32),
+    def __init__(self, extractor: Extractor, speaker: Speaker | None = None) -> None:
+        self._extractor, self._options, self._solver = extractor, extractor.options, fastest_solver()
+        self._left, self._right = extractor.splice.left_context, extractor.splice.right_context
+        speaker = speaker or Speaker.new(extractor)
+        self._cmvn = OnlineCmvn(extractor.cmvn, extractor.global_stats, speaker.cmvn_stats)
+        self.start = Progress(
+            self._cmvn.start, speaker.stats, np.zeros((2, 0, extractor.feature_dim), np.float32)
         )
-        return posteriors
 
-    def _add(self, posteriors: np.ndarray, projected: np.ndarray) -> None:
-        extractor, speaker = self._extractor, self._speaker
-        used = np.flatnonzero(posteriors.any(0))
-        posteriors = posteriors[:, used]
-        counts = posteriors.sum(0)
-        speaker.count += float(counts.sum())
-        self._solver.add_weighted(speaker.quadratic, extractor.quadratic, used, counts)
-        self._solver.add_weighted(speaker.linear, extractor.linear, used, posteriors.T @ projected)
+    def advance(
+        self, states: Sequence[Progress], pieces: Sequence[np.ndarray], lasts: Sequence[bool]
+    ) -> tuple[list[Progress], list[np.ndarray]]:
+        """For each stream, its state after its next piece of features, and its new rows."""
+        states = self.given(states, pieces, lasts)
+        return self.solved(states, list(map(self.due, states)))
 
-    def _solve(self) -> np.ndarray:
-        speaker, max_count = self._speaker, self._options.max_count
-        prior_scale = max(1, speaker.count / max_count) if max_count else 1
-        if speaker.count > 0:
-            target = speaker.linear + prior_scale * self._prior
-            self._solution = self._solver.solve(speaker.quadratic, prior_scale, target, self._solution)
-        return self._solution - self._prior
+    def given(
+        self, states: Sequence[Progress], pieces: Sequence[np.ndarray], lasts: Sequence[bool]
+    ) -> list[Progress]:
+        """With more frames, which are normalized, but which no row has seen yet."""
+        windows, normalized = self._cmvn.advance([state.window for state in states], pieces)
+        after = []
+        for state, window, own, raw, last in zip(states, windows, normalized, pieces, lasts, strict=True):
+            frames = np.concatenate([state.frames, (own, raw)], 1, dtype=np.float32)
+            if not len(state.window.frames):
+                frames = np.concatenate([frames[:, :1].repeat(self._left, 1), frames], 1)
+            if last:
+                frames = np.concatenate([frames, frames[:, -1:].repeat(self._right, 1)], 1)
+            after.append(Progress(window, state.stats, frames, state.num_seen))
+        return after
+
+    def num_ready(self, state: Progress) -> int:
+        """The frames that no row has seen, and whose context has come."""
+        return max(0, state.frames.shape[1] - self._left - self._right)
+
+    def due(self, state: Progress) -> np.ndarray:
+        """The ends for `solved` that give a row for each period."""
+        period = self._options.ivector_period
+        return np.arange(period if state.num_seen else 1, self.num_ready(state) + 1, period)
+
+    def solved(
+        self, states: Sequence[Progress], ends: Sequence[np.ndarray], weights: np.ndarray | None = None
+    ) -> tuple[list[Progress], list[np.ndarray]]:
+        """Each stream gets a row for each of its rising `ends`, which has seen that many more frames.
+
+        `weights` are those of the frames that this sees, stream after stream.
+        """
+        counts = [int(own[-1]) if len(own) else 0 for own in ends]
+        after, rows = list(states), [np.zeros((0, self._extractor.dim), np.float32)] * len(states)
+        if not any(counts):
+            return after, rows
+        gaussians, posteriors, projected = self._evidence(states, counts, weights)
+        for number, (begin, end) in enumerate(pairwise(accumulate(counts, initial=0))):
+            if begin < end:
+                window, stats, frames, num_seen = states[number]
+                evidence = Evidence(gaussians[begin:end], posteriors[begin:end], projected[begin:end])
+                rows[number] = self._solver.adapt(
+                    self._extractor.terms, evidence, ends[number], stats := stats.copy()
+                )
+                after[number] = Progress(
+                    window, stats, frames[:, end - begin :].copy(), num_seen + end - begin
+                )
+        return after, rows
+
+    def _evidence(
+        self, states: Sequence[Progress], counts: list[int], weights: np.ndarray | None
+    ) -> Evidence:
+        """That of so many frames of each stream. A frame's context lies around it, so nothing is spliced."""
+        extractor, frames = self._extractor, np.concatenate([state.frames for state in states], 1)
+        skipped = [state.frames.shape[1] - count for state, count in zip(states, counts, strict=True)]
+        starts = np.repeat(np.cumsum([0, *skipped[:-1]]), counts) + np.arange(sum(counts))
+        starts *= extractor.feature_dim
+        z = y = self._solver.multiply(frames[0], starts, extractor.projection)
+        if not self._options.online_cmvn_iextractor:
+            y = self._solver.multiply(frames[1], starts, extractor.projection)
+        gaussians, scores = self._likeliest(z)
+        return Evidence(gaussians, self._posteriors(scores, np.ones(1) if weights is None else weights), y)
+
+    def _likeliest(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each frame, its best Gaussians in order, and their log-likelihoods."""
+        extractor, powers = self._extractor, np.hstack([z, z * z])
+        best = np.empty((len(z), extractor.terms.num_selected), np.int32)
+        best_scores = np.empty(best.shape)
+        for first in range(0, len(z), _SCORED):
+            block = powers[first : first + _SCORED]
+            t, own = np.arange(len(block)), slice(first, first + _SCORED)
+            scores = self._solver.multiply(block, t * block.shape[1], extractor.gaussians)
+            flat, origins = scores.ravel(), t * scores.shape[1]
+            for rank in range(best.shape[1]):
+                best[own, rank] = chosen = scores.argmax(1)
+                best_scores[own, rank], flat[origins + chosen] = flat[origins + chosen], -np.inf
+        return best, best_scores
+
+    def _posteriors(self, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Pruned, and scaled so that a frame's sum to its weight times --posterior-scale."""
+        shares, weights = np.exp(scores - scores[:, :1]), weights[:, None]
+        least = np.minimum(self._options.min_post / np.maximum(abs(weights), 1e-30), 0.99)
+        shares *= shares > least
+        shares[:, 1:] *= shares[:, 1:] >= least * shares.sum(1, keepdims=True)
+        shares *= self._options.posterior_scale * weights / shares.sum(1, keepdims=True)
+        return shares.astype(np.float32)
+
+
+def carry_over(extractor: Extractor, speaker: Speaker, feats: np.ndarray, state: Progress) -> None:
+    """Make `speaker` remember an utterance of these features, which has ended in this state."""
+    most, dim = extractor.options.max_remembered_frames, extractor.dim
+    cmvn_stats, stats = speaker.cmvn_stats + total_stats(feats), state.stats.copy()
+    stats[-dim:] = 0
+    for own, count, limit in (
+        (cmvn_stats, cmvn_stats[-1], most),
+        (stats, stats[-dim - 1], most * extractor.options.posterior_scale),
+    ):
+        if count > limit:
+            own *= limit / count
+    speaker.cmvn_stats, speaker.stats = cmvn_stats, stats
 
 
 def extract(
@@ -163,9 +174,12 @@ def extract(
     speaker: Speaker | None = None,
     weights: np.ndarray | None = None,
     repeat: bool = False,
-    ends: Iterable[int] | None = None,
+    ends: Sequence[int] | None = None,
 ) -> np.ndarray:
-    """The rows for a whole utterance: one a period, one a frame with `repeat`, or one for each of `ends`."""
+    """The rows for a whole utterance: one a period, or one a frame with `repeat`.
+
+    With `ends`, which rise, there is instead a row after each of those numbers of frames.
+    """
     found, wanted = feats.shape[1], extractor.feature_dim
     if found == wanted + _PITCH_COLUMNS:
         _log.warning(
@@ -180,6 +194,22 @@ def extract(
         raise ThconvError(
             "the features hold NaN or infinity, which would spoil the speaker's later i-vectors"
         )
-    stage = Ivectors(extractor, speaker, count_all=repeat, ends=ends)
-    rows = np.concatenate([stage.push(feats[:, :wanted], weights), stage.finish()])
+    stage, feats = Ivectors(extractor, speaker), feats[:, :wanted]
+    state, blocks = stage.start, []
+    for start in range(0, len(feats) or 1, _BLOCK):
+        is_last = start + _BLOCK >= len(feats)
+        [state] = stage.given([state], [feats[start : start + _BLOCK]], [is_last])
+        if ends is None:
+            due = stage.due(state)
+        else:
+            due = np.array(ends, int) - state.num_seen
+            due = due[(due > 0) & (due <= stage.num_ready(state))]
+        if repeat and is_last:  # then Kaldi's speaker also remembers the frames after the last row
+            due = np.append(due, stage.num_ready(state))
+        own = None if weights is None else weights[state.num_seen :][: due.max(initial=0)]
+        [state], new = stage.solved([state], [due], own)
+        blocks += new
+    if speaker:
+        carry_over(extractor, speaker, feats, state)
+    rows = np.concatenate(blocks)
     return rows[np.arange(len(feats)) // extractor.options.ivector_period] if repeat else rows

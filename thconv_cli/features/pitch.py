@@ -135,6 +135,7 @@ class Pitch:
         self._piece_size = ceil(self._piece_frames * shift)
         self._least_first = ceil(least * shift)
         self._least_rest = 0 if options.snip_edges else self._least_first
+        self.num_calls = 0  # of `joined`, even if they were cut short
         self._noise = np.random.default_rng(0)
         self._tracker = self._new_tracker()
         self._held = [np.zeros(0, np.float32)]
@@ -144,6 +145,7 @@ class Pitch:
 
     def joined(self, rows: np.ndarray, samples: np.ndarray, last: bool) -> np.ndarray:
         """Take more spectral rows and samples, and give the rows whose pitch is known, with that pitch."""
+        self.num_calls += 1
         self._held.append(samples.astype(np.float32))
         pitch = [self._track(piece) for piece in self._whole_pieces()]
         if last:

@@ -1,37 +1,87 @@
-"""The two inner loops of online i-vectors: in NumPy, and on the C kernels where those were built."""
+"""The inner loops of online i-vectors: in NumPy, and on the C kernels where those were built.
+
+Kaldi's 15 steps of conjugate gradients do not converge, and they amplify rounding. So the bits of a row must
+not depend on the rows that are computed with it, as they would in a matrix product by BLAS.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..backends.isa import available_isas, choose_isa
 
 _STEPS = 15
+_PANEL = 16  # THC_PANEL of kernels/ivector.h
+
+
+class Affine(NamedTuple):
+    matrix: np.ndarray  # its last row is the offset, and its columns are padded with zeros
+    width: int
+
+    @classmethod
+    def of(cls, matrix: np.ndarray, offset: np.ndarray) -> "Affine":
+        padded = np.pad(np.vstack([matrix, offset]), ((0, 0), (0, -len(offset) % _PANEL)))
+        return cls(np.ascontiguousarray(padded, np.float32), len(offset))
+
+
+class Terms(NamedTuple):
+    """What turns frames into i-vectors. features/extractor.py says what G, K and I are."""
+
+    linear: np.ndarray  # (G, K, I): SigmaInv M
+    quadratic: np.ndarray  # for each Gaussian, the lower triangle of M' SigmaInv M by rows
+    num_gaussians: int
+    projected_dim: int
+    dim: int
+    num_selected: int  # Gaussians for each frame
+    prior_offset: float
+    max_count: float
+    steps: int = _STEPS
+
+    def no_stats(self) -> np.ndarray:
+        """A speaker's statistics are one vector: the two terms, the count, and the last i-vector."""
+        return np.zeros(self.quadratic.shape[1] + 2 * self.dim + 1)
+
+
+class Evidence(NamedTuple):
+    """Each has a row for each frame."""
+
+    gaussians: np.ndarray  # int32: the numbers of the likeliest
+    posteriors: np.ndarray  # of those
+    projected: np.ndarray
 
 
 class Solver:
     """The plain way, and the twin of the other."""
 
-    def add_weighted(
-        self, total: np.ndarray, table: np.ndarray, used: np.ndarray, weights: np.ndarray
-    ) -> None:
-        """Add the rows of `table[used]` to `total`, each times its weight."""
-        total += weights.ravel() @ table[used].reshape(-1, len(total))
+    def multiply(self, values: np.ndarray, starts: np.ndarray, affine: Affine) -> np.ndarray:
+        """A row for each start: the map of the window that begins there in the flat `values`."""
+        matrix = affine.matrix[:, : affine.width]
+        windows = sliding_window_view(values.ravel(), len(matrix) - 1)[starts]
+        return (windows[:, None] @ matrix[:-1])[:, 0] + matrix[-1]
 
-    def solve(self, lower: np.ndarray, diagonal: float, target: np.ndarray, start: np.ndarray) -> np.ndarray:
-        """Kaldi's steps of conjugate gradients. The matrix has this lower triangle, plus a `diagonal`."""
-        matrix, places = np.empty((len(start), len(start))), np.tri(len(start), dtype=bool)
-        matrix[places] = matrix.T[places] = lower
-        matrix.ravel()[:: len(matrix) + 1] += diagonal
-        residual = target - matrix.dot(start)
-        solution, direction, size = start, residual, residual.dot(residual)
-        for _ in range(_STEPS):
-            if size < 1e-200:
-                break
-            change = matrix.dot(direction)
-            step = size / direction.dot(change)
-            solution, residual = solution + step * direction, residual - step * change
-            size, previous = residual.dot(residual), size
-            direction = residual + size / previous * direction
-        return solution
+    def adapt(self, terms: Terms, evidence: Evidence, ends: np.ndarray, stats: np.ndarray) -> np.ndarray:
+        """An i-vector for each end, after the frames before that end have been added to `stats`."""
+        quadratic, linear, count, ivector = np.split(stats, [-2 * terms.dim - 1, -terms.dim - 1, -terms.dim])
+        rows, prior = (
+            np.empty((len(ends), terms.dim), np.float32),
+            terms.prior_offset * np.eye(1, terms.dim)[0],
+        )
+        for row, begin, end in zip(rows, [0, *ends], ends, strict=False):
+            gaussians, posteriors, projected = (part[begin:end] for part in evidence)
+            times, ranks = np.nonzero(posteriors)
+            used, places = np.unique(gaussians[times, ranks], return_inverse=True)
+            shares = np.zeros((len(used), end - begin), np.float32)
+            shares[places, times] = posteriors[times, ranks]
+            count += shares.sum(dtype=float)
+            quadratic += shares.sum(1) @ terms.quadratic[used]
+            linear += (shares @ projected).ravel() @ terms.linear[used].reshape(-1, terms.dim)
+            if count > 0:
+                scale = max(1, count[0] / terms.max_count) if terms.max_count else 1
+                matrix = _symmetric(quadratic, terms.dim) + scale * np.eye(terms.dim)
+                ivector[:] = _descend(matrix, linear + scale * prior, ivector + prior, terms.steps) - prior
+            row[:] = ivector
+        return rows
 
 
 class NativeSolver(Solver):
@@ -40,16 +90,37 @@ class NativeSolver(Solver):
 
         self._kernels, self._isa = _kernels, choose_isa()
 
-    def add_weighted(
-        self, total: np.ndarray, table: np.ndarray, used: np.ndarray, weights: np.ndarray
-    ) -> None:
-        self._kernels.add_weighted(self._isa, total, table, used.astype(np.int32), weights)
+    def multiply(self, values: np.ndarray, starts: np.ndarray, affine: Affine) -> np.ndarray:
+        result = np.empty((len(starts), affine.width), np.float32)
+        self._kernels.multiply_windows(self._isa, values, starts.astype(np.int32), affine.matrix, result)
+        return result
 
-    def solve(self, lower: np.ndarray, diagonal: float, target: np.ndarray, start: np.ndarray) -> np.ndarray:
-        vectors = np.array([start, target, target, target])
-        self._kernels.conjugate_gradients(self._isa, lower, diagonal, vectors, _STEPS)
-        return vectors[0]
+    def adapt(self, terms: Terms, evidence: Evidence, ends: np.ndarray, stats: np.ndarray) -> np.ndarray:
+        rows = np.empty((len(ends), terms.dim), np.float32)
+        self._kernels.adapt_ivector(self._isa, terms, evidence, ends.astype(np.int32), stats, rows)
+        return rows
 
 
 def fastest_solver() -> Solver:
     return NativeSolver() if available_isas() else Solver()
+
+
+def _symmetric(lower: np.ndarray, dim: int) -> np.ndarray:
+    matrix, places = np.empty((dim, dim)), np.tri(dim, dtype=bool)
+    matrix[places] = matrix.T[places] = lower
+    return matrix
+
+
+def _descend(matrix: np.ndarray, target: np.ndarray, start: np.ndarray, steps: int) -> np.ndarray:
+    """Conjugate gradients."""
+    residual = target - matrix.dot(start)
+    solution, direction, size = start, residual, residual.dot(residual)
+    for _ in range(steps):
+        if size < 1e-200:
+            break
+        change = matrix.dot(direction)
+        step = size / direction.dot(change)
+        solution, residual = solution + step * direction, residual - step * change
+        size, previous = residual.dot(residual), size
+        direction = residual + size / previous * direction
+    return solution

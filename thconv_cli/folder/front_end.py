@@ -113,7 +113,7 @@ class Adaptation:
             return front_end.embedding.speech(raw)
         if cmvn := front_end.online_cmvn(self._stats):
             self._stats = self._stats + total_stats(raw)
-            return cmvn.push(raw)
+            return cmvn.whole(raw)
         return normalized(raw, self._stats, options) if options else raw
 
     def ivectors(self, raw: np.ndarray) -> np.ndarray | None:

@@ -11,15 +11,16 @@ from ..backends import get_backend
 from ..errors import ThconvError
 from ..features.samples import Samples
 from ..formats.names import Filename
+from ..network.live.streams import Stream, StreamPool
 from ..network.network import Network
-from ..network.offline.chunks import ChunkOptions
+from ..network.offline.chunks import ChunkOptions, LoopedOptions
 from ..walk import Skip
 from .cutting import Cutting, choose_cutting
 from .front_end import Adaptation, FrontEnd
 from .job import AudioJob
 from .layouts import find_folder
 from .parts import Overrides, find_parts
-from .stream import AudioStream
+from .stream import AudioStreams, check_can_stream
 
 
 def read_model_folder(folder: Filename, **options: Any) -> "ModelFolder":
@@ -76,15 +77,21 @@ class ModelFolder:
         with _no_skipping():
             return Adaptation(self.front_end, [raw]).features(raw)
 
-    def stream(self, sample_rate: float, **chunking: int) -> AudioStream:
-        """Start an utterance whose samples will arrive in pieces."""
-        parts = self.front_end.parts
-        if parts.embedding or parts.recording.subtract_mean:
-            what = "gives an embedding of" if parts.embedding else "subtracts the mean of"
-            raise ThconvError(
-                f"{parts.folder.path} {what} a whole recording, so it has no stream", advice="use compute"
-            )
-        return AudioStream(self.front_end, self.network, sample_rate, self.cutting(True, **chunking).options)
+    def stream(self, sample_rate: float, **chunking: int) -> Stream:
+        """Start an utterance whose samples will arrive in pieces.
+
+        Its rows are those of a looped `compute`.
+        """
+        return Stream(self._streams(sample_rate, chunking))
+
+    def stream_pool(self, sample_rate: float, **chunking: int) -> StreamPool:
+        """Serve many such streams, computed together."""
+        return StreamPool(self._streams(sample_rate, chunking))
+
+    def _streams(self, sample_rate: float, chunking: dict[str, int]) -> AudioStreams:
+        check_can_stream(self.front_end, self.network)
+        options = LoopedOptions(**vars(self.cutting(True, **chunking).options))
+        return AudioStreams(self.front_end, self.network, sample_rate, options)
 
 
 @contextmanager

@@ -68,7 +68,7 @@ class DataCmvn:
             return normalized(feats, stats, self._options)
         earlier = self._heard.get(speaker, np.zeros_like(stats))
         self._heard[speaker] = earlier + total_stats(feats)
-        return OnlineCmvn(self._options, stats, earlier).push(feats)
+        return OnlineCmvn(self._options, stats, earlier).whole(feats)
 
     def _stored_stats(self, speaker: str) -> np.ndarray:
         if not (line := self._lines.get(speaker)):

@@ -4,7 +4,66 @@
 
 typedef double vf64 __attribute__((vector_size(4 * LANES)));
 
-/* Tables are larger than the nearer caches, and a few rows at once arrive faster than one. */
+enum { DOUBLES = LANES / 2, TILE_ROWS = VECTOR_REGISTERS == 32 ? 6 : 3, TILE_VECTORS = 4 };
+
+/* A short tile repeats its last row. So every row takes the same steps, and its bits depend on no other. */
+INLINE void multiply_tile(const struct product *p, ptrdiff_t first, ptrdiff_t column, int vectors)
+{
+    const float *from[TILE_ROWS], *weights = p->matrix + column;
+    vf32 sums[TILE_ROWS][TILE_VECTORS];
+    FOR_UNROLLED(i, TILE_ROWS) {
+        from[i] = p->values + p->starts[MIN(first + i, p->rows - 1)];
+        FOR_UNROLLED(v, vectors)
+            sums[i][v] = load(weights + p->depth * p->stride + v * LANES);
+    }
+    for (ptrdiff_t k = 0; k < p->depth; k++, weights += p->stride)
+        FOR_UNROLLED(v, vectors)
+            FOR_UNROLLED(i, TILE_ROWS)
+                sums[i][v] += from[i][k] * load(weights + v * LANES);
+    FOR_UNROLLED(i, TILE_ROWS)
+        FOR_UNROLLED(v, vectors)
+            store_some(p->result + MIN(first + i, p->rows - 1) * p->width + column + v * LANES, sums[i][v],
+                       p->width - column - v * LANES);
+}
+
+static void multiply(const struct product *product)
+{
+    const struct product p = *product;
+    for (ptrdiff_t column = 0; column < p.width; column += TILE_VECTORS * LANES)
+        for (ptrdiff_t first = 0; first < p.rows; first += TILE_ROWS)
+            FOR_UNROLLED(v, TILE_VECTORS)
+                if (v + 1 == MIN(TILE_VECTORS, CEIL_DIV(p.width - column, LANES)))
+                    multiply_tile(&p, first, column, v + 1);
+}
+
+/* Sum the frames from `begin` to `end` by Gaussian. Gives the number of Gaussians that they use. */
+static ptrdiff_t gather(const struct adaptation *a, ptrdiff_t begin, ptrdiff_t end)
+{
+    ptrdiff_t count = 0, width = a->projected_dim;
+    for (ptrdiff_t i = begin * a->num_selected; i < end * a->num_selected; i++) {
+        float posterior = a->posteriors[i];
+        if (!posterior)
+            continue;
+        int32_t *slot = a->slots + a->gaussians[i];
+        if (!*slot) {
+            memset(a->sums + count * width, 0, width * sizeof(float));
+            a->counts[count] = 0;
+            a->used[count] = a->gaussians[i];
+            *slot = ++count;
+        }
+        float *sum = a->sums + (*slot - 1) * width;
+        const float *frame = a->projected + i / a->num_selected * width;
+        a->counts[*slot - 1] += posterior;
+        for (ptrdiff_t k = 0; k < width; k++)
+            sum[k] += posterior * frame[k];
+    }
+    for (ptrdiff_t i = 0; i < count; i++)
+        a->slots[a->used[i]] = 0;
+    return count;
+}
+
+/* total += weights[i][j] * table[used[i]][j], for each i below `count` and j below `rows`.
+ * Tables are larger than the nearer caches, and a few rows at once arrive faster than one. */
 static void add_weighted(double *restrict total, ptrdiff_t width, const float *table, ptrdiff_t rows,
                          const int32_t *used, const float *weights, ptrdiff_t count)
 {
@@ -23,19 +82,21 @@ static void add_weighted(double *restrict total, ptrdiff_t width, const float *t
         }
 }
 
+INLINE vf64 load_doubles(const double *from)
+{
+    vf64 v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+/* From here on, vectors and rows end in zeros, and their `length` is a multiple of THC_PANEL. */
 INLINE double dot(const double *a, const double *b, ptrdiff_t length)
 {
-    vf64 sums = {0}, x, y;
-    ptrdiff_t k = 0;
-    for (; k + LANES / 2 <= length; k += LANES / 2) {
-        memcpy(&x, a + k, sizeof x);
-        memcpy(&y, b + k, sizeof y);
-        sums += x * y;
-    }
+    vf64 sums = {0};
+    for (ptrdiff_t k = 0; k < length; k += DOUBLES)
+        sums += load_doubles(a + k) * load_doubles(b + k);
     double sum = 0;
-    for (; k < length; k++)
-        sum += a[k] * b[k];
-    FOR_UNROLLED(lane, LANES / 2)
+    FOR_UNROLLED(lane, DOUBLES)
         sum += sums[lane];
     return sum;
 }
@@ -46,31 +107,73 @@ INLINE void add_scaled(double *restrict to, double scale, const double *from, pt
         to[k] += scale * from[k];
 }
 
-/* Each row of the triangle is also a column. */
-static void multiply(const double *row, double diagonal, const double *x, double *result, ptrdiff_t dim)
+/* The matrix is symmetric, so this is a sum of its rows. Odd and even ones are summed side by side. */
+static void transform(const double *matrix, const double *x, double *result, ptrdiff_t dim, ptrdiff_t length)
 {
-    for (ptrdiff_t i = 0; i < dim; row += ++i) {
-        result[i] = dot(row, x, i + 1) + diagonal * x[i];
-        add_scaled(result, x[i], row, i);
+    enum { VECTORS = THC_PANEL / DOUBLES };
+    for (ptrdiff_t column = 0; column < length; column += THC_PANEL) {
+        vf64 sums[2][VECTORS] = {0};
+        for (ptrdiff_t i = 0; i < dim; i += 2)
+            FOR_UNROLLED(n, 2)
+                FOR_UNROLLED(v, VECTORS)
+                    sums[n][v] +=
+                        x[i + n] * load_doubles(matrix + MIN(i + n, dim - 1) * length + column + v * DOUBLES);
+        FOR_UNROLLED(v, VECTORS)
+            sums[0][v] += sums[1][v];
+        memcpy(result + column, sums[0], sizeof sums[0]);
     }
 }
 
-static void solve(const double *lower, double diagonal, double *vectors, ptrdiff_t dim, int steps)
+/* Kaldi's steps of conjugate gradients, from the last i-vector to the next. */
+static void solve(const struct adaptation *a, const double *linear, double count, double *ivector)
 {
-    double *solution = vectors, *residual = vectors + dim, *direction = residual + dim,
-           *change = direction + dim;
-    multiply(lower, diagonal, solution, change, dim);
-    add_scaled(residual, -1, change, dim);
-    memcpy(direction, residual, dim * sizeof(double));
-    for (double size = dot(residual, residual, dim); steps > 0 && size >= 1e-200; steps--) {
-        multiply(lower, diagonal, direction, change, dim);
-        double step = size / dot(direction, change, dim), previous = size;
-        add_scaled(solution, step, direction, dim);
-        add_scaled(residual, -step, change, dim);
-        size = dot(residual, residual, dim);
-        for (ptrdiff_t k = 0; k < dim; k++)
+    ptrdiff_t dim = a->dim, length = ROUND_UP(dim, THC_PANEL);
+    double *solution = a->vectors, *residual = solution + length, *direction = residual + length,
+           *change = direction + length, *matrix = change + length;
+    double prior_scale = a->max_count ? MAX(1, count / a->max_count) : 1;
+    const double *lower = a->stats;
+    for (ptrdiff_t i = 0; i < dim; i++) {
+        for (ptrdiff_t j = 0; j <= i; j++)
+            matrix[i * length + j] = matrix[j * length + i] = *lower++;
+        matrix[i * length + i] += prior_scale;
+    }
+    memcpy(solution, ivector, dim * sizeof(double));
+    memcpy(residual, linear, dim * sizeof(double));
+    solution[0] += a->prior_offset;
+    residual[0] += prior_scale * a->prior_offset;
+
+    transform(matrix, solution, change, dim, length);
+    add_scaled(residual, -1, change, length);
+    memcpy(direction, residual, length * sizeof(double));
+    double size = dot(residual, residual, length);
+    for (int steps = a->steps; steps > 0 && size >= 1e-200; steps--) {
+        transform(matrix, direction, change, dim, length);
+        double step = size / dot(direction, change, length), previous = size;
+        add_scaled(solution, step, direction, length);
+        add_scaled(residual, -step, change, length);
+        size = dot(residual, residual, length);
+        for (ptrdiff_t k = 0; k < length; k++)
             direction[k] = residual[k] + size / previous * direction[k];
     }
+    solution[0] -= a->prior_offset;
+    memcpy(ivector, solution, dim * sizeof(double));
 }
 
-const struct ivector_kernels WITH_ISA(thc_ivector) = {add_weighted, solve};
+static void adapt(const struct adaptation *a)
+{
+    ptrdiff_t dim = a->dim, triangle = dim * (dim + 1) / 2;
+    double *linear = a->stats + triangle, *count = linear + dim, *ivector = count + 1;
+    for (ptrdiff_t row = 0; row < a->num_rows; row++) {
+        ptrdiff_t num_used = gather(a, row ? a->ends[row - 1] : 0, a->ends[row]);
+        for (ptrdiff_t i = 0; i < num_used; i++)
+            *count += a->counts[i];
+        add_weighted(a->stats, triangle, a->quadratic, 1, a->used, a->counts, num_used);
+        add_weighted(linear, dim, a->linear, a->projected_dim, a->used, a->sums, num_used);
+        if (*count > 0)
+            solve(a, linear, *count, ivector);
+        for (ptrdiff_t k = 0; k < dim; k++)
+            a->rows[row * dim + k] = ivector[k];
+    }
+}
+
+const struct ivector_kernels WITH_ISA(thc_ivector) = {multiply, adapt};

@@ -3,14 +3,14 @@
 A push works on copies, and its last act is to put them in place. So a fault or Ctrl-C leaves all as it was.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ...arguments import as_float32
-from ...errors import ThconvError
+from ...errors import ThconvError, located
 from ..compiled.inputs import Inputs
 from ..ivectors import IvectorRule, PushedIvectors
 from ..ops.times import FOREVER
@@ -27,6 +27,15 @@ class StreamState(NamedTuple):
     pieces: tuple[np.ndarray, ...] = ()  # the frames that may still be read, up to the last that has come
     num_frames: int = 0
     has_ended: bool = False
+
+
+class Transitions(Protocol):
+    """What a stream or a pool is made of: a network's `Streams`, or a folder's, whose pieces are samples."""
+
+    def start(self, ivector: Ivector, /) -> Any: ...
+    def given(self, state: Any, piece: ArrayLike, ivector: Ivector, /) -> Any: ...
+    def ended(self, state: Any, /) -> Any: ...
+    def advance(self, states: Sequence[Any], /) -> tuple[list[Any], list[np.ndarray]]: ...
 
 
 class Streams:
@@ -63,10 +72,14 @@ class Streams:
         return StreamState(position, ivectors, pieces, num_frames)
 
     def ended(self, state: StreamState) -> StreamState:
-        """To be finished by the next `advance`. It is a fault if the network cannot compute so few frames."""
-        if self.given(state, ()).num_frames:
-            self._stepper.limits(*self._extent(state.num_frames))
+        """To be finished by the next `advance`."""
+        self.check_length(self.given(state, ()).num_frames)
         return state._replace(has_ended=True)
+
+    def check_length(self, num_frames: int) -> None:
+        """It is a fault if the network cannot compute an utterance of so few frames."""
+        if num_frames:
+            self._stepper.limits(*self._extent(num_frames))
 
     def advance(self, states: Sequence[StreamState]) -> tuple[list[StreamState], list[np.ndarray]]:
         """Compute all that is due. It gives each stream's new state, and its new rows."""
@@ -105,11 +118,11 @@ class Streams:
 class Stream:
     """The rows that `push` and `finish` return, joined, are the result for the utterance as one chunk."""
 
-    def __init__(self, streams: Streams, ivector: Ivector = None) -> None:
+    def __init__(self, streams: Transitions, ivector: Ivector = None) -> None:
         self._streams, self._state = streams, streams.start(ivector)
 
     def push(self, frames: ArrayLike, ivector: ArrayLike | None = None) -> np.ndarray:
-        """Take one frame or a matrix of any number, and return the rows whose context is now complete.
+        """Take any number of frames, or of samples for a folder, and return the rows that are now known.
 
         A new i-vector holds from the first of these frames on.
         """
@@ -125,9 +138,9 @@ class Stream:
 class StreamPool:
     """Live streams by key, computed together. Each gets the rows that it would alone."""
 
-    def __init__(self, streams: Streams) -> None:
+    def __init__(self, streams: Transitions) -> None:
         self._streams = streams
-        self._states: dict[Any, StreamState] = {}
+        self._states: dict[Any, Any] = {}
 
     def __len__(self) -> int:
         return len(self._states)
@@ -143,28 +156,33 @@ class StreamPool:
         pieces: Mapping[Any, ArrayLike],
         ivectors: Mapping[Any, Ivector] | None = None,
         finish: Iterable[Any] = (),
+        on_fault: Callable[[Any, ThconvError], object] | None = None,
     ) -> dict[Any, np.ndarray]:
         """The new rows for each key of `pieces` and of `finish`, whose streams end in the same pass.
 
         A new key starts a stream, and one that is left out pauses. Give an i-vector for a new key, and
-        whenever one changes. After a fault no stream has changed.
+        whenever one changes. After a fault no stream has changed. But given `on_fault`, a stream's fault is
+        passed to that with its key: the stream is left as it was and gets no rows, and the others go on.
         """
         ivectors, changed = {} if ivectors is None else ivectors, {}
         if not (isinstance(pieces, Mapping) and isinstance(ivectors, Mapping)):
-            raise ThconvError("a pool takes mappings, from each stream's key to its frames or its i-vector")
+            raise ThconvError("a pool takes mappings, from each stream's key to its piece or its i-vector")
         if isinstance(finish, str | bytes) or not isinstance(finish, Iterable):
             raise ThconvError(f"finish takes a list of keys, such as [{finish!r}]")
         ending = dict.fromkeys(finish)
         for key in {**pieces, **ivectors, **ending}:
-            if key not in self._states and key not in pieces and key not in ivectors:
-                raise ThconvError(f"the pool has no stream {key}: it has had no piece, or has finished")
             try:
-                state = self._states.get(key) or self._streams.start(ivectors.get(key))
-                state = self._streams.given(state, pieces.get(key, ()), ivectors.get(key))
-                changed[key] = self._streams.ended(state) if key in ending else state
+                if key not in self._states and key not in pieces and key not in ivectors:
+                    raise ThconvError(f"the pool has no stream {key}: it has had no piece, or has finished")
+                with located(f"stream {key}"):
+                    state = self._states.get(key) or self._streams.start(ivectors.get(key))
+                    state = self._streams.given(state, pieces.get(key, ()), ivectors.get(key))
+                    changed[key] = self._streams.ended(state) if key in ending else state
             except ThconvError as error:
-                raise error.at(f"stream {key}") from None
-        keys = [*{**pieces, **ending}]
+                if not on_fault:
+                    raise
+                on_fault(key, error)
+        keys = [key for key in {**pieces, **ending} if key in changed]
         states, rows = self._streams.advance([changed[key] for key in keys])
         everyone = self._states | changed | dict(zip(keys, states, strict=True))
         results = dict(zip(keys, rows, strict=True))
