@@ -1,8 +1,12 @@
 """Runs the examples of the README and of docs/, page by page, and follows their links."""
 
-import os
+import io
 import re
+import shlex
+import shutil
 import subprocess
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +19,12 @@ from tests.folder.helpers import write_vosk_speaker
 from tests.tables import save
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FOR_NEWCOMERS = [ROOT / "README.md", ROOT / "docs/tutorial.md"]  # they need nothing but a clone
 
 # Lines that need a network or a GPU, or that are whole steps of CI or of benchmarking.
-NOT_RUN = re.compile(r"^(git clone|pip install|bin/|egs/|\.ci/|python benchmarks/|.*--use-gpu=yes).*$", re.M)
+NOT_RUN = re.compile(
+    r"^(git clone|pip install|bin/|egs/|\.ci/|python benchmarks/|\. \.venv|.*--use-gpu=yes).*$", re.M
+)
 
 CONVOLUTION = "height-in=40 height-out=40 time-offsets=-1,0,1 height-offsets=-1,0,1"
 NETWORK = f"""
@@ -35,22 +42,51 @@ WITH_IVECTOR = "input-node name=ivector dim=3" + NETWORK.replace(
 
 
 def examples(page):
-    blocks = re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.M | re.S)
-    runnable = [(language, NOT_RUN.sub("", code)) for language, code in blocks]
-    return [(language, code) for language, code in runnable if code.strip()]
+    """Each one's language, its code, and the output that the page shows right after it."""
+    pattern = r"^```(sh|python)\n((?:(?!```).)*)```\n(?:\n```text\n(.*?)^```)?"
+    blocks = re.findall(pattern, page.read_text(), re.M | re.S)
+    runnable = [(language, NOT_RUN.sub("", code), shown) for language, code, shown in blocks]
+    return [example for example in runnable if example[1].strip()]
+
+
+def starts_as_shown(output, shown):
+    """A line of three dots stands for any lines."""
+    lines = [
+        r"(.*\n)*?" if line.strip() == "..." else re.escape(line) + r" *\n" for line in shown.splitlines()
+    ]
+    return bool(re.match("".join(lines), output))
+
+
+def run_examples(page, names):
+    for language, code, shown in examples(page):
+        if language == "python":
+            with redirect_stdout(io.StringIO()) as printed:
+                exec(code, names)
+            output = printed.getvalue()
+        else:
+            command = ["bash", "-euo", "pipefail", "-c", code]
+            done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+            output = done.stdout.decode(errors="replace")
+            assert done.returncode == 0, f"{code}\n{output}"
+        assert starts_as_shown(output, shown), f"{code}\n{output}"
 
 
 @pytest.fixture
-def users_folder(workdir, kaldi, program, monkeypatch):
-    """The files that the pages take a reader to have, beside the checkout's folders, and `thconv` on PATH."""
+def clone(thconv_on_path):
+    """A checkout's folders, with `thconv` and its `python` on PATH."""
     for name in ("egs", "recipes"):
         Path(name).symlink_to(ROOT / name)
-    Path("thconv").write_text(f'#!/bin/sh\nexec "{program[0]}" -m thconv_cli "$@"\n')
-    Path("thconv").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{workdir}:{os.environ['PATH']}")
+    python = Path(shutil.which("thconv")).with_name("python")
+    python.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+    python.chmod(0o755)
+    pytest.importorskip("soundfile")
 
-    kaldi("nnet3-init", "-", "final.mdl", stdin=WITH_IVECTOR.encode())
-    kaldi("nnet3-init", "-", "final.raw", stdin=XVECTOR.encode())
+
+@pytest.fixture
+def users_folder(clone, thconv):
+    """The files that the other pages take a reader to have."""
+    thconv("init", "-", "final.mdl", stdin=WITH_IVECTOR.encode())
+    thconv("init", "-", "final.raw", stdin=XVECTOR.encode())
     save("ark,scp:ivectors.ark,ivectors.scp", [("utt", np.ones(3, np.float32))])
     Path("conv.config").write_text(f"num-filters-in=1 num-filters-out=8 {CONVOLUTION}")
     model = thconv_cli.read_object("conv.config")
@@ -68,9 +104,23 @@ def users_folder(workdir, kaldi, program, monkeypatch):
     write("ivector_extractor.conf", extraction_config("vosk-model/ivector"))
 
 
+@pytest.mark.parametrize("page", FOR_NEWCOMERS, ids=lambda page: page.name)
+def test_a_newcomer_can_follow(clone, page):
+    assert examples(page)
+    run_examples(page, {})
+
+
+def test_wrong_output_is_noticed():
+    assert sum(bool(shown) for *_, shown in examples(FOR_NEWCOMERS[1])) >= 4
+    assert starts_as_shown("a\nb\nc \nd\n", "a\n  ...\nc\n")
+    assert not starts_as_shown("a\nb\nc\n", "a\nc\n") and not starts_as_shown("a\n", "...\nb\n")
+
+
 # tests/pytorch runs the example of torch.md.
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples(page) and page.name != "torch.md"], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if examples(page) and page not in FOR_NEWCOMERS and page.name != "torch.md"],
+    ids=lambda page: page.name,
 )
 def test_the_examples_run(users_folder, rng, page):
     if page.name == "training.md":
@@ -81,13 +131,7 @@ def test_the_examples_run(users_folder, rng, page):
     names = {"feats": feats, "pieces": np.split(feats, 3), "ivector": np.ones(3), "names": list(layers)}
     for plural, field in (("weights", "weights"), ("biases", "bias"), ("masks", "mask")):
         names[plural] = {name: getattr(layer, field) for name, layer in layers.items()}
-
-    for language, code in examples(page):
-        if language == "python":
-            exec(code, names)
-        else:
-            done = subprocess.run(["bash", "-euo", "pipefail", "-c", code], capture_output=True)
-            assert done.returncode == 0, f"{code}\n{done.stderr.decode(errors='replace')}"
+    run_examples(page, names)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
