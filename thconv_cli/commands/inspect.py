@@ -8,7 +8,7 @@ from click.core import ParameterSource
 
 from ..backends import PRECISIONS, get_backend
 from ..errors import ThconvError
-from ..folder.layouts import find_folder
+from ..folder.layouts import Folder, find_folder
 from ..folder.parts import Overrides, find_parts
 from ..formats.names import parse_input
 from ..formats.streams import open_output
@@ -105,7 +105,7 @@ def main(
     if not os.path.isdir(name):
         found = create(one) if isinstance(one := load(name), NetworkConfig) else one
     elif not find_prefixes(name):
-        folder = find_folder(name)
+        folder = _model_folder(name)
         found = folder.read_nnet()
         settled = ("frame_subsampling_factor", "output_node")
         parts = find_parts(folder, found, Overrides(**{name: network[name] for name in settled}))
@@ -146,6 +146,15 @@ def main(
     if plot:
         save_plot(facts, source, plot, found if isinstance(found, Nnet) else None)
         log.info(f"Drew {plot}")
+
+
+def _model_folder(name: str) -> Folder:
+    try:
+        return find_folder(name)
+    except ThconvError as error:
+        if error.kind != "no layout":
+            raise
+        raise ThconvError(f"{error.problem}, and no Lyra stack", advice=error.advice) from None
 
 
 def _check_options(source: str, kind: str) -> None:

@@ -200,4 +200,8 @@ def find_folder(name: Filename) -> Folder:
     models = ", ".join(dict.fromkeys(names.split()[0] for names, _ in _SIGNS))
     inner = next(filter(recognise, filter(os.path.isdir, sorted(path.iterdir()))), None)
     advice = f"did you mean {inner}?" if inner else about_folder(path).removeprefix("; ")
-    raise ThconvError(f"{path} is no model folder: it has none of {models} in a known layout", advice=advice)
+    raise ThconvError(
+        f"{path} is no model folder: it has none of {models} in a known layout",
+        advice=advice,
+        kind="no layout",
+    )
