@@ -85,7 +85,7 @@ def test_another_folder_is_named_for_what_it_is(thconv, feats):
 
 def test_streaming_answers_each_piece_and_starts_anew_at_a_new_key(thconv, small, feats):
     a, b = feats.values()
-    for key, piece in ("a", a[:1]), ("a", a[:0]), ("a", a[1:]), ("b", b), ("a", a[:2]):
+    for key, piece in ("a", a[:1]), ("a", a[:0]), ("a", a[1:]), ("end", a[:0]), ("b", b), ("a", a[:2]):
         kaldiio.save_ark("pieces.ark", {key: piece}, append=True)
     log = thconv("condition", "--streaming", "model", "ark:pieces.ark", "ark:out.ark").stderr
     whole_a, whole_b = map(Conditioning(small).compute, (a, b))
