@@ -140,10 +140,16 @@ def test_only_what_a_command_needs_is_loaded(program, matrix):
 
 
 @pytest.mark.parametrize(
-    ("options", "threads"), [([], b"1"), (["--num_threads=3"], b"3"), (["--config=c"], b"2")]
+    ("options", "threads"),
+    [
+        ([], b"1"),
+        (["--num_threads=3"], b"1"),
+        (["--num_threads=3", "--backend=numpy"], b"3"),
+        (["--config=c"], b"2"),
+    ],
 )
 def test_blas_learns_its_thread_count_before_numpy_starts(program, workdir, options, threads):
-    Path("c").write_text("--num-threads=2")
+    Path("c").write_text("--num-threads=2\n--backend=numpy")
     probe = (
         "import os, sys; from thconv_cli.commands.main import main;"
         "sys.addaudithook(lambda event, args: event == 'import' and args[0] == 'numpy'"

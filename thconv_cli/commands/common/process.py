@@ -5,6 +5,8 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import PathFinder
+from pathlib import Path
 
 from ...formats.limits import MAX_THREADS
 from ...formats.streams import users_variables
@@ -15,12 +17,22 @@ _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def tune_process(args: list[str]) -> None:
-    """Before NumPy is imported, since its BLAS reads the thread count from the environment as it loads."""
+    """Before NumPy is imported, since its BLAS reads the thread count from the environment as it loads.
+
+    Only the NumPy backend gives it more than one. BLAS's idle threads spin, and so take the cores of ours.
+    """
     *_, count = "1", *values_of("--num-threads", args)
     usable = count.isdecimal() and len(count) < 10 and 1 <= int(count) <= MAX_THREADS
     users_variables.update({name: os.environ.get(name) for name in _BLAS_VARIABLES})
-    os.environ.update(dict.fromkeys(_BLAS_VARIABLES, count if usable else "1"))
+    os.environ.update(dict.fromkeys(_BLAS_VARIABLES, count if usable and _runs_on_numpy(args) else "1"))
     keep_freed_arrays()
+
+
+def _runs_on_numpy(args: list[str]) -> bool:
+    """The kernels are looked for but not imported, since their package imports NumPy."""
+    *_, backend = "auto", *values_of("--backend", args)
+    folder = Path(__file__).parents[2] / "backends"
+    return backend == "numpy" or not PathFinder.find_spec("_kernels", [str(folder)])
 
 
 def keep_freed_arrays() -> None:
