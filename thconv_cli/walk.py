@@ -18,7 +18,6 @@ from .records import Value
 
 Entries: TypeAlias = Iterable[tuple[str, ArrayLike]] | Mapping[str, ArrayLike]
 
-_SECONDS_TO_WAIT = 0.02
 _log = logging.getLogger(__name__)
 
 
@@ -30,7 +29,7 @@ class Work(Value):
     """What is done to utterances.
 
     `prepare(key, matrix)` checks one, looks up what goes with it and returns a job, or raises Skip.
-    `compute(jobs)` gives a result for each job, or its Skip or fault, perhaps on a thread of its own.
+    `compute(jobs)` gives a result for each job, or its Skip or fault, perhaps on several threads at once.
     A row of an utterance takes `values_a_row` of a batch's budget. `count_rows` is for what is no matrix.
     """
 
@@ -52,7 +51,8 @@ class Walk:
     def results(self, table: Entries, work: Work) -> Iterator[tuple[str, Any]]:
         """Each key with its result, in order. A fault is raised after the results of all before it."""
         faults: list[Exception] = []
-        for outcomes in work.batching.map(partial(_outcomes, work), self._jobs(table, work, faults)):
+        jobs, is_ready = self._jobs(table, work, faults), table.is_ready if isinstance(table, Table) else None
+        for outcomes in work.batching.map(partial(_outcomes, work), jobs, is_ready):
             while outcomes:  # none stays here, so that it is freed before the next is computed
                 yield from self._finished(table, *outcomes.popleft())
         if faults:
@@ -86,25 +86,25 @@ class Walk:
     def _entries(self, table: Any) -> Iterable[tuple[str, Any]]:
         return as_pairs(table)
 
-    def _jobs(self, table: Entries, work: Work, faults: list[Exception]) -> Iterator[tuple[Any, int]]:
-        """Each key and job, with its size. A fault ends them early, and is put in `faults`."""
+    def _jobs(self, table: Entries, work: Work, faults: list[Exception]) -> Iterator[tuple[Any, int] | None]:
+        """Each key and job with its size, or None for a skip. A fault ends them, and is put in `faults`."""
+        may_be_refilled = not isinstance(table, Table) and work.batching.reads_ahead
         try:
             for key, values in self._entries(table):
+                job = None
                 with self.handling(key, table):
                     if not work.count_rows and (values := as_float32("the features", values)).size == 0:
                         raise Skip("it is empty")
                     size = (work.count_rows or len)(values) * work.values_a_row
-                    yield (
-                        (key, work.prepare(key, values)),
-                        size + work.batching.budget * _is_slow(table, work),
-                    )
-        except (ThconvError, OSError) as fault:
+                    job = (key, work.prepare(key, values.copy() if may_be_refilled else values)), size
+                yield job
+        except Exception as fault:
             faults.append(fault)
 
     def _finished(self, table: Entries, key: str, outcome: Any) -> list[tuple[str, Any]]:
         """The key with its result, unless it is skipped."""
         with self.handling(key, table):
-            if isinstance(outcome, ThconvError | Skip):
+            if isinstance(outcome, Exception):
                 raise outcome
             for array in outcome if isinstance(outcome, tuple) else [outcome]:
                 if array is not None:
@@ -112,11 +112,6 @@ class Walk:
             self.done += 1
             return [(key, outcome)]
         return []
-
-
-def _is_slow(table: Entries, work: Work) -> bool:
-    """Whether to close the batch, since the writer of a pipe may be waiting for these results."""
-    return isinstance(table, Table) and not work.batching.overlaps and not table.is_ready(_SECONDS_TO_WAIT)
 
 
 def _outcomes(work: Work, batch: list[tuple[str, Any]]) -> deque[tuple[str, Any]]:

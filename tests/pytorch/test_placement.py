@@ -98,7 +98,10 @@ def test_lyra_moves_only_its_features_and_its_output(meta_gpu, rng):
 
 @pytest.mark.parametrize("name", COMMAND_NAMES)
 def test_every_command_keeps_to_the_device(meta_gpu, thconv, commands, monkeypatch, name):
-    monkeypatch.setattr("thconv_cli.backends.batching._one_ahead", map)  # the mode is one thread's
+    def in_turn(workers, compute, batches, is_ready):
+        return (compute(batch) for batch, _ in batches if batch)
+
+    monkeypatch.setattr("thconv_cli.backends.workers.Workers.map", in_turn)  # the mode is one thread's
     with AsOnAGpu() as mode:
         assert "torch (meta" in thconv(*commands[name], "--use-gpu=yes").stderr
     assert mode.copies["down"]

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..backends.workers import stop_if_unwanted
 from ..errors import Option, ThconvError
 from .pitch import Pitch, PitchOptions
 from .resample import OFFLINE_CUTOFF, History, fastest_resampler
@@ -101,6 +102,7 @@ class Frames:
         values, intake = self._checked(samples, last)
         rows = []
         for start in range(0, len(values) or 1, _BLOCK):
+            stop_if_unwanted()
             piece = self._piece(
                 values[start : start + _BLOCK], intake, last and start + _BLOCK >= len(values)
             )

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..backends.workers import stop_if_unwanted
 from ..errors import ThconvError
 from ..formats.signatures import about_columns
 from .cmvn import OnlineCmvn, Window, total_stats
@@ -197,6 +198,7 @@ def extract(
     stage, feats = Ivectors(extractor, speaker), feats[:, :wanted]
     state, blocks = stage.start, []
     for start in range(0, len(feats) or 1, _BLOCK):
+        stop_if_unwanted()
         is_last = start + _BLOCK >= len(feats)
         [state] = stage.given([state], [feats[start : start + _BLOCK]], [is_last])
         if ends is None:

@@ -3,19 +3,21 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import lru_cache, partial
 from math import isfinite
 from pathlib import Path
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..backends.workers import IsReady
 from ..errors import Message, Option, ThconvError
 from ..formats.names import parse_input
 from ..formats.source import quote
-from ..formats.tables import Table, open_lookup, read_table
+from ..formats.tables import Lookup, Table, open_lookup, read_table
 from ..formats.tables.reading import can_reread
 from ..formats.tables.script import ScriptLine, read_script, script_lines
 from ..formats.tables.specifiers import is_specifier, parse_rspecifier
@@ -44,15 +46,18 @@ class Recording:
     def __init__(self, file: AudioFile) -> None:
         self.file = file
         self._last: tuple[int, Sound | Skip] | None = None
+        self._lock = Lock()  # its segments may be on several threads
 
     def sound(self, key: str, channel: int) -> Sound:
         """`channel` may be -1, for the only one."""
-        if not self._last or self._last[0] != channel:
-            try:
-                self._last = channel, self._decoded(key, channel)
-            except Skip as reason:
-                self._last = channel, Skip(reason.text)
-        if isinstance(sound := self._last[1], Skip):
+        with self._lock:
+            if not self._last or self._last[0] != channel:
+                try:
+                    self._last = channel, self._decoded(key, channel)
+                except Skip as reason:
+                    self._last = channel, Skip(reason.text)
+            sound = self._last[1]
+        if isinstance(sound, Skip):
             raise Skip(sound.text)
         return sound
 
@@ -88,13 +93,24 @@ class Clip(NamedTuple):
 
 
 class Derived(Table):
-    """Entries that are made from other tables, which `closer` holds open."""
+    """Entries that are made from other tables, which `closer` holds open.
+
+    It is ready when all its `sources` are.
+    """
 
     def __init__(
-        self, name: str, entries: Generator, count: Callable[[], int | None], closer: ExitStack | None = None
+        self,
+        name: str,
+        entries: Generator,
+        count: Callable[[], int | None],
+        closer: ExitStack | None = None,
+        sources: Sequence[IsReady] = (),
     ) -> None:
         super().__init__(name, parse_rspecifier("ark:"), entries, closer or ExitStack())
-        self._count = count
+        self._count, self._sources = count, sources
+
+    def is_ready(self, within_seconds: float = 0.0) -> bool:
+        return all(is_ready(within_seconds) for is_ready in self._sources)
 
     def count(self) -> int | None:
         return self._count()
@@ -120,8 +136,9 @@ def read_clips(audio: str | Sequence[str], segments: str | None = None, spk2utt:
                 (key, Clip(key, partial(_whole, {key: Recording(file)}.get, key), object()))
                 for key, file in table
             )
-            return Derived(audio, whole, table.count, closer.pop_all())
+            return Derived(audio, whole, table.count, closer.pop_all(), [table.is_ready])
         files = closer.enter_context(open_lookup(audio, "audio")) if is_specifier(audio) else _Files(names)
+        sources: list[IsReady] = [files.is_ready] if isinstance(files, Lookup) else []
 
         @lru_cache(1)  # a recording's segments mostly follow one another
         def find(key: str) -> Recording | None:
@@ -130,17 +147,19 @@ def read_clips(audio: str | Sequence[str], segments: str | None = None, spk2utt:
         fetchers: Iterator[tuple[str, Callable]]
         if segments:
             name = parse_input(segments).shown
-            lines = (
-                read_script(segments).values()
-                if spk2utt
-                else script_lines(closer.enter_context(open_reader(segments)))
-            )
+            lines: Iterable[ScriptLine]
+            if spk2utt:
+                lines = read_script(segments).values()
+            else:
+                lines = script_lines(reader := closer.enter_context(open_reader(segments)))
+                sources += [] if reader.is_file else [reader.has_more_soon]
             fetchers = ((line.key, partial(_segment, find, line, name)) for line in lines)
         else:
             fetchers = ((key, partial(_whole, find, key)) for key in (() if spk2utt else files))
         if spk2utt:
             listed: dict[str, Any] = dict(fetchers)
             speakers = closer.enter_context(read_table(spk2utt, "tokens"))
+            sources.append(speakers.is_ready)
             other: Callable = partial(_unlisted, segments) if segments else partial(_whole, find)
             clips = (
                 (key, Clip(key, listed.get(key) or partial(other, key), speaker))
@@ -149,7 +168,7 @@ def read_clips(audio: str | Sequence[str], segments: str | None = None, spk2utt:
             )
         else:
             clips = ((key, Clip(key, fetch, object())) for key, fetch in fetchers)
-        return Derived(spk2utt or segments or audio, clips, lambda: None, closer.pop_all())
+        return Derived(spk2utt or segments or audio, clips, lambda: None, closer.pop_all(), sources)
 
 
 class _Files(Mapping[str, AudioFile]):

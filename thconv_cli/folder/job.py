@@ -1,16 +1,17 @@
 """A folder's job on a table of clips. Reading only fetches bytes: all arithmetic is in `compute`.
 
-Utterances of different speakers share no state. Those of one speaker must be computed in their order.
+Utterances of different speakers share no state. Those of one speaker adapt it in their order,
+whichever threads compute them. Their raw features and their network need no order.
 """
 
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from itertools import groupby
-from typing import Any, TypeAlias, TypeVar
+from threading import Lock
+from typing import Any, TypeVar
 
 import numpy as np
 
-from ..errors import ThconvError
 from ..features.recordings import Clip, Derived, Recording, Span
 from ..features.spectral import SpectralOptions
 from ..formats.tables import Table
@@ -24,17 +25,21 @@ from .cutting import Cutting
 from .front_end import Adaptation, FrontEnd
 
 _Value = TypeVar("_Value")
-_Fault: TypeAlias = Skip | ThconvError
 
 _COMPRESSION = 8  # about what an encoder saves
 
 
 class Speaker:
-    """`waiting` holds all its entries, if their features are normalized together, until they are computed."""
+    """`waiting` holds all its entries, if their features are normalized together, until they are computed.
+
+    `unadapted` holds those that are prepared and have yet to adapt it. Whoever has the lock takes the first.
+    """
 
     def __init__(self) -> None:
         self.waiting: list[Entry] = []
+        self.unadapted: deque[Entry] = deque()
         self.adaptation: Adaptation | None = None
+        self.lock = Lock()
 
 
 class Entry:
@@ -44,9 +49,9 @@ class Entry:
     """
 
     def __init__(self, clip: Clip, speaker: Speaker, features: SpectralOptions) -> None:
-        self.speaker = speaker
+        self.speaker, self.lock = speaker, Lock()
         self.ivectors: np.ndarray | OnlineIvectors | None = None  # if a table gives them
-        self.stage: Clip | np.ndarray | Utterance | _Fault
+        self.stage: Clip | np.ndarray | Utterance | Exception
         if isinstance(fetched := _attempt(clip.fetch), Exception):
             self.stage, self.about_frames = fetched, 0
         else:
@@ -82,7 +87,7 @@ class AudioJob:
                 else:
                     yield from pairs
 
-        return Derived(clips.name, fetched(), clips.count)
+        return Derived(clips.name, fetched(), clips.count, sources=[clips.is_ready])
 
     def work(self, tables: IvectorTables) -> Work:
         """`tables` has the i-vectors, if the front end makes none."""
@@ -91,6 +96,7 @@ class AudioJob:
 
         def prepare(key: str, entry: Entry) -> Entry:
             entry.ivectors = tables.either(key)
+            entry.speaker.unadapted.append(entry)
             return entry
 
         job = self._job
@@ -103,6 +109,8 @@ class AudioJob:
         return self._results([self._inputs(raw, Adaptation(self._front_end, [raw]), None)])[0]
 
     def _compute(self, batch: Sequence[Entry]) -> list[Any]:
+        for entry in batch:
+            self._decode(entry)
         stages = list(map(self._advanced, batch))
         results = iter(self._results([stage for stage in stages if isinstance(stage, Utterance)]))
         return [next(results) if isinstance(stage, Utterance) else stage for stage in stages]
@@ -111,17 +119,27 @@ class AudioJob:
         results, embedding = self._job.compute(batch) if batch else [], self._front_end.embedding
         return list(map(embedding.finished, results)) if embedding else results
 
+    def _decode(self, entry: Entry) -> None:
+        with entry.lock:
+            if isinstance(entry.stage, Clip):
+                entry.stage = _attempt(self._raw_features, entry.stage)
+
     def _advanced(self, entry: Entry) -> object:
-        """Its inputs, or its fault."""
+        """Its inputs, or its fault.
+
+        Earlier utterances of its speaker go first, if no thread has done them.
+        """
         speaker = entry.speaker
-        for one in [*speaker.waiting, entry]:
-            if isinstance(one.stage, Clip):
-                one.stage = _attempt(self._raw_features, one.stage)
-        if not speaker.adaptation:
-            everything = [one.stage for one in speaker.waiting if isinstance(one.stage, np.ndarray)]
-            speaker.adaptation, speaker.waiting = Adaptation(self._front_end, everything), []
-        if isinstance(entry.stage, np.ndarray):
-            entry.stage = _attempt(self._inputs, entry.stage, speaker.adaptation, entry.ivectors)
+        with speaker.lock:
+            if not speaker.adaptation:
+                for one in speaker.waiting:
+                    self._decode(one)
+                everything = [one.stage for one in speaker.waiting if isinstance(one.stage, np.ndarray)]
+                speaker.adaptation, speaker.waiting = Adaptation(self._front_end, everything), []
+            while isinstance(entry.stage, np.ndarray):
+                self._decode(first := speaker.unadapted.popleft())
+                if isinstance(first.stage, np.ndarray):
+                    first.stage = _attempt(self._inputs, first.stage, speaker.adaptation, first.ivectors)
         return entry.stage
 
     def _raw_features(self, clip: Clip) -> np.ndarray:
@@ -147,8 +165,9 @@ def _about_seconds(recording: Recording, span: Span | None, features: SpectralOp
     return min(seconds, span.end - span.start) if span and span.end > 0 else seconds
 
 
-def _attempt(step: Callable[..., _Value], *arguments: Any) -> _Value | _Fault:
+def _attempt(step: Callable[..., _Value], *arguments: Any) -> _Value | Exception:
+    """A fault is kept for its own utterance's turn, whichever thread has met it."""
     try:
         return step(*arguments)
-    except (Skip, ThconvError) as fault:
+    except Exception as fault:
         return fault

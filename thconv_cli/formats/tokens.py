@@ -21,6 +21,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ..errors import ThconvError
 from .limits import MAX_ELEMENTS, MAX_TOKEN_BYTES
 from .matrices import (
     Kind,
@@ -35,7 +36,7 @@ from .matrices import (
 )
 from .names import Filename, parse_input
 from .ranges import cut_range, split_range
-from .source import Source
+from .source import NotYet, Source
 from .streams import open_input, open_output
 
 BINARY_MARK = b"\0B"
@@ -69,6 +70,16 @@ class Reader(Source):
         """Whether only whitespace is left, which is passed over."""
         self.skip_space()
         return not self.peek(1)
+
+    def has_more_soon(self, within_seconds: float) -> bool:
+        """Whether more than whitespace, the end or a fault is here, or comes that soon. Nothing is read."""
+        try:
+            self.attempt(self.at_end, within_seconds, rewind=True)
+        except NotYet:
+            return False
+        except ThconvError:
+            pass  # reading will meet it again
+        return True
 
     def expect_end(self) -> None:
         if not self.at_end():

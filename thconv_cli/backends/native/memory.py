@@ -6,6 +6,8 @@ from ctypes import addressof, c_char
 
 import numpy as np
 
+from ..workers import kernel_threads
+
 _LINE = 16  # floats
 
 
@@ -29,6 +31,11 @@ class _Workspace(threading.local):
 workspace = _Workspace()
 
 
+def resources(isa: str, num_threads: int, most_floats: int) -> tuple[str, int, int, np.ndarray]:
+    """What a C kernel that is called now, on this thread, may use."""
+    return isa, kernel_threads(num_threads), most_floats, workspace.floats
+
+
 def run_with_workspace(
     function: Callable[..., int], budget: tuple[str, int, int], *arguments: object
 ) -> None:
@@ -36,5 +43,5 @@ def run_with_workspace(
 
     All layers on a thread share one workspace, so it is as large as the greediest needs, and stays warm.
     """
-    while wanted := function((*budget, workspace.floats), *arguments):
+    while wanted := function(resources(*budget), *arguments):
         workspace.grow(wanted)

@@ -8,7 +8,7 @@ import numpy as np
 from .. import _kernels
 from ..step import Given, Instruction, Loop, Product, Ring, RowOp, StepPass, Sum, flattened
 from .kernel import NativeKernel
-from .memory import aligned_empty, workspace
+from .memory import aligned_empty, resources, workspace
 from .recorder import Recorder
 from .traced import trace
 
@@ -57,7 +57,7 @@ class NativeStep:
         scratch = workspace.between
         while True:
             floats, between = _kernels.run_step(
-                (*self._budget, workspace.floats), scratch, self._program, *arrays, step.seconds
+                resources(*self._budget), scratch, self._program, *arrays, step.seconds
             )
             if floats:
                 workspace.grow(floats)

@@ -127,6 +127,11 @@ class PipeLookup(Lookup):
             self.read_all()
             return iter(list(self._held))
 
+    def is_ready(self, within_seconds: float = 0.0) -> bool:
+        with self._lock:
+            is_open = self._entries and self._is_ours and not self._fault
+            return not is_open or self._reader.has_more_soon(within_seconds)
+
     def read_all(self) -> None:
         with self._lock:
             while self._read_one():

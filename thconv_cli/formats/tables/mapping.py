@@ -17,6 +17,10 @@ class Lookup(Mapping[str, Value]):
     @abstractmethod
     def find(self, key: str) -> Value | None: ...
 
+    def is_ready(self, within_seconds: float = 0.0) -> bool:
+        """False if it reads a pipe whose next entry does not begin that soon."""
+        return True
+
     def __getitem__(self, key: str) -> Value:
         if not isinstance(key, str) or (value := self.find(key)) is None:
             raise KeyError(key)

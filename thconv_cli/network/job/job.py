@@ -55,8 +55,12 @@ class Job:
             program = model.bind(graph, schedule)
             self._run, extent = partial(run_side_by_side, program), program.extent
         self.values_a_frame = ceil(extent.widest)
-        if schedule.is_recurrent and not self.batching.budget:
-            self.batching = Batching(_RECURRENT_BATCH_FRAMES * self.values_a_frame, overlaps=False)
+        if not self.batching.budget:
+            self.batching = Batching(
+                _RECURRENT_BATCH_FRAMES * self.values_a_frame if schedule.is_recurrent else 0,
+                overlaps=False,
+                num_threads=self.backend.num_threads if self.backend.shares_threads else 1,
+            )
         model.weights.seal()
 
     def work(self, tables: IvectorTables | None = None) -> Work:
