@@ -122,7 +122,7 @@ class Ivectors:
         """That of so many frames of each stream. A frame's context lies around it, so nothing is spliced."""
         extractor, frames = self._extractor, np.concatenate([state.frames for state in states], 1)
         skipped = [state.frames.shape[1] - count for state, count in zip(states, counts, strict=True)]
-        starts = np.repeat(np.cumsum([0, *skipped[:-1]]), counts) + np.arange(sum(counts))
+        starts = np.repeat([*accumulate(skipped[:-1], initial=0)], counts) + np.arange(sum(counts))
         starts *= extractor.feature_dim
         z = y = self._solver.multiply(frames[0], starts, extractor.projection)
         if not self._options.online_cmvn_iextractor:
