@@ -2,9 +2,9 @@
 
     python benchmarks/live_audio.py [--repeats=3] [--endurance] VOSK-FOLDER SPEECH.wav
 
-The callers are those of callers.py, and each speaks a stretch of SPEECH.wav. A count is the speech computed over
-the CPU time taken. Kaldi runs compute-mfcc-feats, ivector-extract-online2 and its looped network on the same
-calls, and each program's start-up is taken off. --endurance adds an hour's call and 10,000 callers.
+The callers are those of callers.py, and each speaks a stretch of SPEECH.wav. A count is the speech computed
+over the CPU time taken. Kaldi runs compute-mfcc-feats, ivector-extract-online2 and its looped network on the
+same calls, and each program's start-up is taken off. --endurance adds an hour's call and 10,000 callers.
 Needs Kaldi on PATH, a C++ compiler, and Linux.
 """
 
@@ -110,7 +110,9 @@ def print_speeds(models: dict[str, thconv.ModelFolder], speech: np.ndarray, rate
     ]
     kaldi, *ours = zip(*turns, strict=True)
     theirs = np.subtract(*np.min(kaldi, 0))
-    rows = [("Kaldi", f"{audio / theirs.sum():.0f}", "", *(f"{s / theirs.sum():.0%}" for s in theirs), "", "")]
+    rows = [
+        ("Kaldi", f"{audio / theirs.sum():.0f}", "", *(f"{s / theirs.sum():.0%}" for s in theirs), "", "")
+    ]
     for name, results in zip(models, ours, strict=True):
         times, stages = min(results, key=lambda result: sum(result[0]))
         total, shares = sum(times), [stages[stage] / sum(times) for stage in STAGES]
@@ -158,7 +160,10 @@ def print_endurance(model: thconv.ModelFolder, speech: np.ndarray, rate: int) ->
     for first in range(0, 10_000, 25):  # each speaks in two pushes
         pool.push(dict.fromkeys(range(max(0, first - 25), first + 25), piece), finish=list(pool))
         callers.append(megabytes())
-    rows = [(name, sizes[len(sizes) // 10], sizes[-1]) for name, sizes in (("An hour's call", hour), ("10,000 callers", callers))]
+    rows = [
+        (name, sizes[len(sizes) // 10], sizes[-1])
+        for name, sizes in (("An hour's call", hour), ("10,000 callers", callers))
+    ]
     print_table(("Resident MB", "After a tenth", "At the end"), rows)
 
 

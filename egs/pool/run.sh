@@ -1,21 +1,27 @@
 #!/usr/bin/env bash
-# Several recordings, fed at their real pace through one pool of streams: the load, and the delay.
+# Callers send PCM bytes at their real pace to a server with one pool of streams: the load, and the delay.
 #
-# Usage: egs/pool/run.sh [MODEL [STREAMS]]    for example: egs/pool/run.sh exp/tdnn/final.mdl 40
-# Without MODEL it takes egs/network's small CNN-TDNN. The speech is the demo's, and any i-vectors are random.
+# Usage: egs/pool/run.sh [MODEL-DIR AUDIO [CALLERS]]    for example: egs/pool/run.sh vosk-model speech.wav 100
+# Without them it takes egs/audio's synthetic vowels and its small folder, and 24 callers.
 # Results go to $EXP_DIR (default: egs/pool/exp).
-# The first run installs thconv in the checkout's .venv. To use another one, set THCONV to its path.
+# The first run installs thconv[audio] in the checkout's .venv. To use another one, set THCONV to its path.
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
 dir=${EXP_DIR:-$here/exp}
+[[ $# -ne 1 && $# -le 3 ]] || { echo "Usage: $0 [MODEL-DIR AUDIO [CALLERS]]" >&2 && exit 2; }
+chosen=${THCONV:-}
 # shellcheck source=egs/common.sh
 . "$here/../common.sh"
-model=${1:-$dir/final.raw}
+if [[ -z $chosen ]] && ! "$python" -c 'import soundfile' 2>/dev/null; then
+  "$here/../../bin/setup" audio
+fi
+model=${1:-$dir/model}
+audio=${2:-$dir/vowels.wav}
 
-echo "1. The model and its inputs"
-[[ -n ${1:-} ]] || thconv init "$here/../network/network.config" "$model"
-"$python" "$here/../network/make_inputs.py" --fit "$model" "ark:$here/../demo/data/feats.ark" "$dir" 2>>"$dir/log"
+echo "1. The model folder"
+[[ $# -gt 0 ]] || "$python" "$here/../audio/make_folder.py" "$dir" 2>>"$dir/log"
+thconv inspect "$model" | sed -n '2,8s/^/ /p'
 
-echo "2. Live, 30 ms at a time"
-OPENBLAS_NUM_THREADS=1 "$python" "$here/serve.py" "$model" "ark:$dir/feats.ark" "${2:-10}" 2>>"$dir/log"
+echo "2. Live calls"
+"$python" "$here/serve.py" "$model" "$audio" "${3:-24}" 2>>"$dir/log"
