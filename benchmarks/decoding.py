@@ -6,12 +6,15 @@ MODEL is a raw chain network, such as a CNN-TDNN. It gets a phone for every two 
 words, and runs on random features, with online i-vectors if it takes any. The options are those that
 steps/nnet3/align.sh passes by default, and those that chain recipes give to decode.sh. CPU time is that of
 all processes. What is aligned is what was recognised, so that retries are as rare as with a trained model.
+A MODEL that takes 40 MFCCs and i-vectors is also decoded from synthetic audio, with the options of
+steps/online/nnet3/decode.sh and no dither, so that the words can be compared.
 The programs take turns, and each figure is the best of its runs. Needs Kaldi on PATH.
 """
 
 import argparse
 import os
 import resource
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -21,6 +24,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from audio import make_audio, make_folder
 from harness import hardware, print_table, with_threads
 from processes import FRAMES_A_SECOND, IVECTOR_PERIOD, kaldi_folder, utterance_lengths
 
@@ -49,6 +53,9 @@ JOBS = {
         --lattice-beam=8 --acoustic-scale=1.0 --allow-partial=true final.mdl HCLG.fst ark,s,cs:feats
         ark:/dev/null ark,t:-""",
 }
+ONLINE = """online2-wav-nnet3-latgen-faster --config=conf/online.conf --frame-subsampling-factor=3
+    --frames-per-chunk=20 --max-active=7000 --min-active=200 --beam=15 --lattice-beam=6 --acoustic-scale=1.0
+    final.mdl HCLG.fst ark:spk2utt scp:wav.scp 'ark:|lattice-best-path ark:- ark,t:-'"""
 
 
 class Outcome(NamedTuple):
@@ -86,6 +93,19 @@ def prepare(model: Path, lengths: list[int]) -> str:
     return options
 
 
+def prepare_audio(model: Path, minutes: float) -> dict[str, str]:
+    """Add recordings and an extractor to the empty working folder, and return the job on them, if any."""
+    network = thconv.read_network(model)
+    if network.input_dim != 40 or not network.ivector_dim:
+        return {}
+    make_audio(minutes)
+    with open("conf/mfcc.conf", "a") as config:
+        config.write("--dither=0\n")
+    make_folder(str(model))
+    Path("final.mdl").unlink()  # a link to MODEL, whose name the acoustic model will take
+    return {"Online decoding": ONLINE}
+
+
 def run(command: list[str], environment: dict[str, str]) -> Outcome:
     before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
@@ -96,7 +116,7 @@ def run(command: list[str], environment: dict[str, str]) -> Outcome:
     return Outcome(sum(after[:2]) - sum(before[:2]), wall, done.stdout.splitlines(), retries)
 
 
-def compare(network_options: str, repeats: int) -> None:
+def compare(jobs: dict[str, str], network_options: str, repeats: int) -> None:
     kaldi = with_threads(1) | {"PATH": f"{kaldi_folder()}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": ""}
     ours = kaldi | {"PATH": f"{Path('stand-ins').absolute()}:{kaldi['PATH']}"}
     ways = {
@@ -105,8 +125,8 @@ def compare(network_options: str, repeats: int) -> None:
         "stand-in, fixed16": ours | {"THCONV_OPTIONS": "--precision=fixed16"},
     }
     rows = []
-    for job, line in JOBS.items():
-        command = line.format(network=network_options).split()
+    for job, line in jobs.items():
+        command = shlex.split(line.format(network=network_options))
         turns = [[run(command, environment) for environment in ways.values()] for _ in range(repeats)]
         best = [Outcome(*map(min, *runs, runs[0])) for runs in zip(*turns, strict=True)]
         real = best[0]
@@ -129,7 +149,8 @@ def main() -> None:
     for model in args.models:
         print(f"### {model.stem}\n")
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
-            compare(prepare(model, lengths), args.repeats)
+            jobs = JOBS | prepare_audio(model, args.minutes)
+            compare(jobs, prepare(model, lengths), args.repeats)
 
 
 if __name__ == "__main__":

@@ -10,9 +10,8 @@ from tests.network.helpers import SMALL_MODEL, save
 from thconv_cli.commands.stand_ins.command_line import is_among
 from thconv_cli.commands.stand_ins.programs import PROGRAMS
 
-from .helpers import DECODE, IVECTORS, assert_did_the_work, assert_same_text, script
+from .helpers import DECODE, IVECTORS, SPY, assert_did_the_work, assert_handed_over, assert_same_text, script
 
-SPY = """printf '%s\\n' "$@" "threads: $OMP_NUM_THREADS"; cat; exit 7"""
 FILES = ("ark:touch started; cat feats.ark |", "ark:out")
 LATGEN, ALIGN = "nnet3-latgen-faster", "nnet3-align-compiled"
 REST = ("HCLG.fst", *FILES)
@@ -54,15 +53,6 @@ REASONS = {
     "--use-gpu=wait": ("nnet3-compute-batch", "--use-gpu=wait", *IVECTORS, "final.mdl", *FILES),
     "is not a table": ("nnet3-compute", *IVECTORS, "final.mdl", FILES[0], "out"),
 }
-
-
-def assert_handed_over(stand_in, command, reason, **variables):
-    spy = script(f"next/{command[0]}", SPY)
-    result = stand_in(*command, stdin=b"unread", status=7, OMP_NUM_THREADS="5", **variables)
-    assert result.stdout.decode().split("\n") == [*command[1:], "threads: 5", "unread"]
-    (line,) = result.stderr.splitlines()
-    assert line.startswith(f"LOG (thconv {command[0]}) Handing over to {spy}: ") and reason in line
-    assert not Path("started").exists() and not Path("out").exists()
 
 
 @pytest.mark.parametrize("reason", REASONS)
@@ -155,7 +145,7 @@ def test_the_table_has_the_options_of_the_real_program(real, name):
         return {line.split()[0] for line in lines if line.startswith("  --")} - {"--config", "--help"}
 
     program, theirs = PROGRAMS[name], options_of(name)
-    ours = f"{program.network_options} {program.search_options}"
+    ours = program.options
     assert {option for option in theirs if not is_among(option, ours)} <= HANDED_OVER
     assert {f"--{option}" for option in ours.split() if "*" not in option} <= theirs
     if program.decoder:

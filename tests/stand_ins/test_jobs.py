@@ -112,7 +112,7 @@ def test_no_stand_in_takes_a_gpu_unasked(monkeypatch):
         assert not any("gpu" in option for option in options)
 
 
-@pytest.mark.parametrize("name", [name for name in PROGRAMS if "latgen" in name])
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name.startswith("nnet3-latgen")])
 def test_the_real_time_factor_counts_input_frames(decode_folder, stand_in, name):
     log = stand_in(name, *DECODE[1:], "ark:feats.ark", "ark:/dev/null").stderr
     [(seconds, factor)] = re.findall(r"Time taken (\S+)s: real-time factor .* is (\S+)", log)

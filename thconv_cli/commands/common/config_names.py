@@ -34,6 +34,12 @@ def check_input(setting: Setting) -> None:
             _check_names(setting, [line.target for line in script_lines(reader)])
 
 
+def check_part(setting: Setting) -> None:
+    """Refuse a command or a stream, for a part that one of Kaldi's programs may come to read."""
+    if setting.value and parse_input(setting.value).kind != "file":
+        raise _refusal(setting, "a command or a stream", "unsafe")
+
+
 def part_named(setting: Setting) -> Path | None:
     with located(setting.place):
         return named_file(setting.value, home_of(setting.config), moved=False) if setting.value else None

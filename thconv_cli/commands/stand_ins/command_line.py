@@ -4,22 +4,25 @@ import os
 import shlex
 from collections.abc import Iterator
 from importlib.util import find_spec
-from itertools import takewhile
+from itertools import product, takewhile
+from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import ThconvError
 from ...formats.streams import is_special
-from ..common.config_files import normalize, read_settings, values_of
-from .programs import OWN_OPTIONS, Program
+from ..common.config_files import Setting, normalize, read_settings, values_of
+from .programs import OWN_OPTIONS, PART_OPTIONS, Program
 
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # NVIDIA's, that under WSL, and AMD's
 _OUTPUT_OPTIONS = "write-* cached-compiler-out"
 _INPUT_OPTIONS = "ivectors online-ivectors utt2spk word-symbol-table cached-compiler-in"
+_EXTRACTOR_PARTS = "lda-matrix diag-ubm ivector-extractor splice-config"  # those that are not in PART_OPTIONS
 
 
 class CommandLine(NamedTuple):
     options: list[str]  # without --config
     arguments: list[str]
+    settings: tuple[Setting, ...] = ()  # the lines of configs, from which the first options came
 
     @classmethod
     def split(cls, args: list[str]) -> "CommandLine":
@@ -32,8 +35,19 @@ class CommandLine(NamedTuple):
         for path in filter(None, values_of("--config", self.options)):
             if not _is_plain(path):
                 raise ThconvError(f"--config={path} is not a plain file")
-        settings = [setting.argument for setting in read_settings(self.options)]
-        return self._replace(options=settings + [o for o in self.options if not is_among(o, "config")])
+        settings, typed = read_settings(self.options), [o for o in self.options if not is_among(o, "config")]
+        return CommandLine([one.argument for one in settings] + typed, self.arguments, tuple(settings))
+
+    def part(self, name: str) -> Path | None:
+        """The file that the last option of this name gives as a part of the model."""
+        from ..common.config_names import part_named  # it loads NumPy
+
+        if typed := [option for option in self.options[len(self.settings) :] if is_among(option, name)]:
+            if (path := typed[-1].partition("=")[2]) and not _is_plain(path):
+                raise ThconvError(f"{typed[-1]} is not a plain file")
+            return Path(path) if path else None
+        settings = [setting for setting in self.settings if is_among(setting.argument, name)]
+        return part_named(settings[-1]) if settings else None
 
     def among(self, names: str) -> list[str]:
         return [option for option in self.options if is_among(option, names)]
@@ -48,7 +62,7 @@ class CommandLine(NamedTuple):
 
     def check(self, program: Program) -> None:
         for option in self.options:
-            if not is_among(option, f"{program.network_options} {program.search_options}"):
+            if not is_among(option, program.options):
                 raise ThconvError(f"the stand-in does not take {option.partition('=')[0]}")
         if len(self.arguments) not in program.num_arguments:
             counts = " or ".join(map(str, program.num_arguments))
@@ -57,20 +71,46 @@ class CommandLine(NamedTuple):
 
 def config_faults(options: list[str]) -> Iterator[ThconvError]:
     """What is wrong with the files that the --config files name."""
-    from ..common.config_names import check_input, check_output  # they load NumPy
-
     plain = [f"--config={path}" for path in values_of("--config", options) if _is_plain(path)]
     try:
-        for setting in read_settings(plain):
-            try:
-                if is_among(setting.argument, _OUTPUT_OPTIONS):
-                    check_output(setting)
-                elif is_among(setting.argument, _INPUT_OPTIONS):
-                    check_input(setting)
-            except ThconvError as fault:
-                yield fault
+        yield from _faults(read_settings(plain))
     except ThconvError as fault:
         yield fault
+
+
+def faults_in_kaldi(options: list[str]) -> Iterator[ThconvError]:
+    """Likewise for what Kaldi's program would make of those files, and of the extractor's config."""
+    settings = [setting for path in values_of("--config", options) for setting in _as_kaldi_reads(path)]
+    *_, path = "", *values_of("--ivector-extraction-config", [one.argument for one in settings] + options)
+    return _faults(settings + _as_kaldi_reads(path))
+
+
+def _as_kaldi_reads(path: str) -> list[Setting]:
+    """Only a line feed ends a line, and a NUL is no fault. So Kaldi may find a command where we find none."""
+    if not (_is_plain(path) and os.access(path, os.R_OK)):
+        return []
+    lines = os.fsdecode(Path(path).read_bytes()).split("\n")
+    parts = (line.partition("#")[0].replace("\0", "").partition("=") for line in lines)
+    return [
+        Setting(f"{name.strip()}={value.strip()}", f"{path}, line {number}", Path(path))
+        for number, (name, _, value) in enumerate(parts, 1)
+    ]
+
+
+def _faults(settings: list[Setting]) -> Iterator[ThconvError]:
+    from ..common.config_names import check_input, check_output, check_part  # they load NumPy
+
+    checks = {
+        _OUTPUT_OPTIONS: check_output,
+        _INPUT_OPTIONS: check_input,
+        f"{PART_OPTIONS} {_EXTRACTOR_PARTS}": check_part,
+    }
+    for setting, (names, check) in product(settings, checks.items()):
+        try:
+            if is_among(setting.argument, names):
+                check(setting)
+        except ThconvError as fault:
+            yield fault
 
 
 def _is_plain(path: str) -> bool:

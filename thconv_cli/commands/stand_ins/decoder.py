@@ -20,7 +20,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from ...errors import ThconvError
-from ...formats.tables import Lookup, open_lookup, read_table, write_table
+from ...formats.tables import Lookup, Table, open_lookup, read_table, write_table
 from ...formats.tables.graphs import read_graphs
 from ...formats.tables.specifiers import is_specifier
 from ...formats.tokens import BINARY_MARK
@@ -43,8 +43,13 @@ class Search(NamedTuple):
     step: int  # input frames for each row of scores
 
 
-def decode(search: Search, rspecifier: str, work: Work, strict: bool) -> int:
-    """Return the decoder's exit status. As in Kaldi, a table of graphs says what is decoded, and when."""
+def decode(
+    search: Search, rspecifier: str, work: Work, strict: bool, read: Callable[[str], Table] = read_table
+) -> int:
+    """Return the decoder's exit status. As in Kaldi, a table of graphs says what is decoded, and when.
+
+    With one graph, `read(rspecifier)` does.
+    """
     walk = Walk(strict)
     unsent: deque[tuple[str, bytes]] = deque()  # keys that have been read, each with its graph or nothing
     feats: Entries
@@ -54,7 +59,7 @@ def decode(search: Search, rspecifier: str, work: Work, strict: bool) -> int:
             graphs = closer.enter_context(closing(read_graphs(search.graph)))
             feats = _features_of(graphs, closer.enter_context(open_lookup(rspecifier)), walk, unsent)
         else:
-            feats = table = closer.enter_context(read_table(rspecifier))
+            feats = table = closer.enter_context(read(rspecifier))
             table.listeners.append(lambda key: None if key is None else unsent.append((key, b"")))
         with _running(search) as (decoder, send):
             for key, scores in walk.results(feats, work):

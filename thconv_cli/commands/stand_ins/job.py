@@ -28,6 +28,7 @@ from ..common.logs import log
 from ..common.loop import Utterances
 from ..common.nnet3_options import IvectorOptions, ignored, open_ivectors, warn_of_neighbours
 from ..common.options import INPUT, NUMBER, ComputeOptions, KaldiCommand, flag
+from .command_line import CommandLine
 from .decoder import Search, decode
 from .programs import Program
 
@@ -35,17 +36,23 @@ _INHERITED_IN_COMMAND = re.compile(r"/(dev|proc/self)/fd/[0-9]+.*\|\s*$", re.DOT
 
 
 class StandIn:
-    def __init__(
-        self, program: Program, options: list[str], search_options: list[str], arguments: list[str]
-    ) -> None:
-        self._program = program
+    def __init__(self, program: Program, options: list[str], line: CommandLine) -> None:
+        """`options` are the network's: those of `line`, with what is added to them."""
+        self._program, self._audio, arguments = program, None, line.arguments
+        search_options = line.among(program.search_options)
+        if program.audio_options:
+            from .audio import Audio
+
+            self._audio = Audio(line)
+            arguments = [*arguments[:2], *arguments[3:]]  # without spk2utt
+            search_options.append("--allow-partial=true")
         model, *graph, feats = arguments[: 3 if program.decoder else 2]
         outputs = arguments[2 + len(graph) :]
         files = [model, feats, "ark:/dev/null" if graph else outputs[0]]
         self._context = _parser(program).make_context("thconv", [*options, "--", *files])
         self.settings = self._context.params
         self._check_settings()
-        for text in (*options, *graph, feats):
+        for text in (*options, *line.arguments[1 : -len(outputs)]):
             if _INHERITED_IN_COMMAND.search(text):
                 raise ThconvError(f"the command in '{text}' reads a stream that thconv would not pass on")
         decoder = self._find_decoder(graph[0]) if graph else None
@@ -55,9 +62,13 @@ class StandIn:
             wanted["use_priors"] &= not is_chain
             wanted["acoustic_scale"] = 1.0 if decoder else wanted["acoustic_scale"]
         network = read_network(nnet, **wanted, **self._picked([*ComputeOptions.__annotations__, "precision"]))
-        self._job = Job(network, self._cutting())
-        ivectors, online = (self.settings.get(name) and {} for name in ("ivectors", "online_ivectors"))
-        self._job.work(IvectorTables(ivectors, None, online, self.settings.get("online_ivector_period", 0)))
+        if self._audio:
+            self._job = self._audio.load(network, self._cutting(), model)
+        else:
+            self._job = Job(network, self._cutting())
+            ivectors, online = (self.settings.get(name) and {} for name in ("ivectors", "online_ivectors"))
+            period = self.settings.get("online_ivector_period", 0)
+            self._job.work(IvectorTables(ivectors, None, online, period))
         self._search = None
         if decoder:
             assert nnet.acoustic_model  # or it would have been refused for want of priors
@@ -78,6 +89,8 @@ class StandIn:
                 with self._context:
                     given = settings["ivectors"] or settings["online_ivectors"]
                     warn_of_neighbours(settings["model"], settings["frame_subsampling_factor"], given)
+            if self._audio and self._search:
+                return self._audio.decode(self._search, settings["strict"])
             work = self._job.work(open_ivectors(closer, **self._picked(IvectorOptions.__annotations__)))
             if self._search:
                 return decode(self._search, settings["rspecifier"], work, settings["strict"])
@@ -107,7 +120,7 @@ class StandIn:
         INPUT.convert(graph, None, None)
         if graph.startswith("hdf5") and is_specifier(graph):
             raise ThconvError(f"{graph} cannot hold graphs")
-        if program.chunks == "batch" and is_specifier(graph):
+        if (program.chunks == "batch" or program.audio_options) and is_specifier(graph):
             raise ThconvError(f"{graph} is a table, not one graph")
         if not (decoder := shutil.which(program.decoder)):
             raise ThconvError(f"{program.decoder}, which does the search, is not on PATH")

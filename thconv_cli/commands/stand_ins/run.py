@@ -8,7 +8,7 @@ import click
 
 from ...errors import ThconvError, for_shell
 from ..common.logs import handler, log, print_line
-from .command_line import CommandLine, added_options, config_faults
+from .command_line import CommandLine, added_options, config_faults, faults_in_kaldi
 from .programs import PROGRAMS
 from .real_program import RealProgram
 
@@ -44,9 +44,9 @@ def stand_in(
             raise fault
         from .job import StandIn
 
-        job = StandIn(program, options, line.among(program.search_options), line.arguments)
+        job = StandIn(program, options, line)
     except Exception as error:  # whatever it is, a bug of ours included, Kaldi may yet do the job
-        for fault in config_faults(args):
+        for fault in (*config_faults(args), *faults_in_kaldi(args)):
             if fault.kind == "unsafe":
                 raise fault from None
         reason = error.format_message() if isinstance(error, click.UsageError) else for_shell(error)
