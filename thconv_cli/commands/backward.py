@@ -24,7 +24,7 @@ from .common.options import (
     INPUT,
     NUMBER,
     OUTPUT,
-    ComputeOptions,
+    BackendOptions,
     binary_option,
     command,
     compute_options,
@@ -123,7 +123,7 @@ def _through_a_network(
     utt2spk: str | None,
     binary: bool,
     strict: bool,
-    options: ComputeOptions,
+    options: BackendOptions,
 ) -> None:
     from ..network.network import read_network
     from .common.nnet3_options import open_ivectors, warn_of_neighbours
@@ -175,7 +175,7 @@ def _through_a_layer(
     frame_subsampling_factor: int,
     binary: bool,
     strict: bool,
-    options: ComputeOptions,
+    options: BackendOptions,
 ) -> None:
     rows = load_rows(layer_in, row_order, edges, frame_subsampling_factor)
     layer = load_layer(rows, params_in, options)

@@ -28,7 +28,7 @@ from .common.nnet3_options import (
 from .common.options import (
     INPUT,
     OUTPUT,
-    ComputeOptions,
+    BackendOptions,
     command,
     compute_options,
     flag,
@@ -70,7 +70,7 @@ def main(
     interleaved: bool,
     strict: bool,
     precision: str,
-    options: ComputeOptions,
+    options: BackendOptions,
     model: str,
     rspecifier: str,
     wspecifier: str,

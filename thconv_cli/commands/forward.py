@@ -9,7 +9,7 @@ from .common.loop import map_table
 from .common.options import (
     INPUT,
     OUTPUT,
-    ComputeOptions,
+    BackendOptions,
     command,
     compute_options,
     precision_option,
@@ -44,7 +44,7 @@ def main(
     frame_subsampling_factor: int,
     strict: bool,
     precision: str,
-    options: ComputeOptions,
+    options: BackendOptions,
     layer_in: str,
     params_in: str,
     rspecifier: str,

@@ -37,7 +37,7 @@ from .common.logs import log
 from .common.loop import Utterances
 from .common.lyra_options import number_format_options
 from .common.nnet3_options import network_options
-from .common.options import INPUT, OUTPUT, ComputeOptions, command, compute_options, flag, group
+from .common.options import INPUT, OUTPUT, BackendOptions, command, compute_options, flag, group
 
 _PLAN, _NETWORK, _STACK = "a plan", "a network", "a Lyra folder"
 _OPTION_IS_FOR = {
@@ -89,7 +89,7 @@ def main(
     prefix: str | None,
     precision: str,
     exponent_bits: list[int] | None,
-    options: ComputeOptions,
+    options: BackendOptions,
     name: str,
 ) -> None:
     """Say what will run, at what cost and with how much context.
@@ -185,7 +185,7 @@ def _inspect_stack(
     precision: str,
     exponent_bits: list[int] | None,
     rspecifier: str | None,
-    options: ComputeOptions,
+    options: BackendOptions,
 ) -> StackFacts:
     prefixes = find_prefixes(folder)
     prefix = prefix or (prefixes[0] if len(prefixes) == 1 else DEFAULT_PREFIX)

@@ -16,7 +16,7 @@ from ...plan.computation import ConvolutionComputation
 from ...plan.plan import Plan
 from ...walk import Skip
 from .logs import log
-from .options import ComputeOptions, group
+from .options import BackendOptions, group
 
 row_options = group(
     "Rows and edges",
@@ -70,7 +70,7 @@ def load_rows(rxfilename: str, row_order: str, edges: str, frame_subsampling_fac
 def load_layer(
     rows: GridRows,
     params_in: str,
-    options: ComputeOptions,
+    options: BackendOptions,
     bias_in: str | None = None,
     precision: str = "float",
 ) -> Layer:

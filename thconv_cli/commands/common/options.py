@@ -7,7 +7,7 @@ A command's module defines `main`:
     @flag("--exp", help="Exponentiate the result.")
     @compute_options
     @click.argument("rspecifier", type=INPUT)
-    def main(bias: str | None, exp: bool, rspecifier: str, options: ComputeOptions) -> None: ...
+    def main(bias: str | None, exp: bool, rspecifier: str, options: BackendOptions) -> None: ...
 
 Every file or table on the command line has the type INPUT or OUTPUT, so that an output that is also an
 input, or a second use of stdin, is refused before any work starts.
@@ -259,7 +259,7 @@ precision_option = group(
 )
 
 
-class ComputeOptions(TypedDict):
+class BackendOptions(TypedDict):
     """Keyword arguments for `get_backend`, and for whatever else takes `num_threads`."""
 
     backend: str

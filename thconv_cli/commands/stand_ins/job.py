@@ -27,7 +27,7 @@ from ..common.config_files import normalize
 from ..common.logs import log
 from ..common.loop import Utterances
 from ..common.nnet3_options import IvectorOptions, ignored, open_ivectors, warn_of_neighbours
-from ..common.options import INPUT, NUMBER, ComputeOptions, KaldiCommand, flag
+from ..common.options import INPUT, NUMBER, BackendOptions, KaldiCommand, flag
 from .command_line import CommandLine
 from .decoder import Search, decode
 from .programs import Program
@@ -61,7 +61,7 @@ class StandIn:
             is_chain = nnet.priors is not None and not len(nnet.priors)
             wanted["use_priors"] &= not is_chain
             wanted["acoustic_scale"] = 1.0 if decoder else wanted["acoustic_scale"]
-        network = read_network(nnet, **wanted, **self._picked([*ComputeOptions.__annotations__, "precision"]))
+        network = read_network(nnet, **wanted, **self._picked([*BackendOptions.__annotations__, "precision"]))
         if self._audio:
             self._job = self._audio.load(network, self._cutting(), model)
         else:
