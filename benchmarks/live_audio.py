@@ -178,13 +178,13 @@ def main() -> None:
     models = {name: thconv.read_model_folder(folder, precision=name) for name in PRECISIONS}
     if not models["float"].front_end.extractor or speech.ndim > 1:
         sys.exit("The folder must have i-vectors, and the speech one channel")
+    if args.endurance:  # first, or memory that the others have freed could hide a leak
+        print_endurance(models["fixed16"], speech, rate)
     with tempfile.TemporaryDirectory() as work:
         os.chdir(work)
         os.symlink(folder, "model")
         print_speeds(models, speech, rate, args.repeats)
     print_memory(models["fixed16"], speech, rate)
-    if args.endurance:
-        print_endurance(models["fixed16"], speech, rate)
 
 
 if __name__ == "__main__":
