@@ -156,7 +156,7 @@ def test_a_push_that_is_cut_short_changes_nothing(tmp_path, rng, backend, fault)
 
     def trace(frame, event, argument):
         nonlocal left
-        if (left := left - 1) == 0:
+        if frame.f_code.co_name != "<genexpr>" and (left := left - 1) == 0:  # closing one swallows faults
             raise fault
 
     while True:

@@ -17,7 +17,7 @@ def pack(
 def apply(
     resources: tuple,
     tables: tuple,
-    sizes: tuple[int, int, int, str],
+    sizes: tuple[int, int, int, str, ndarray | None],
     packed: ndarray,
     epilogue: tuple,
     source: ndarray,

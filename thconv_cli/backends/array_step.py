@@ -53,7 +53,9 @@ class ArrayStep:
             history = history.reshape(len(old), self._history_size)
             rows, history = self.execute(layout, step.seconds, indexes, history, inputs)
             kept = (
-                ops.split_rows(history[: len(step.goes_on)]) if len(history) else [None] * len(step.goes_on)
+                ops.split_rows(history[: len(step.goes_on)])
+                if len(history)
+                else [self._no_history] * len(step.goes_on)
             )
             histories = [new if goes_on else None for new, goes_on in zip(kept, step.goes_on, strict=True)]
             return rows[: plan.counts[:, -1].sum()], histories

@@ -24,6 +24,7 @@ class Precision(Value):
     round_inputs: Callable[[np.ndarray], np.ndarray] = np.asarray
     round_weights: Callable[[np.ndarray], np.ndarray] = np.asarray
     product_cost: float = 1
+    can_blend: bool = True  # whether the C can add the weights of two taps as it multiplies
     weight_cost: float = 1
     rounding_costs: tuple[int, int] = (0, 0)  # in vector multiply-adds: for each vector, and for each row
 
@@ -67,6 +68,7 @@ FIXED16 = Precision(
     round_inputs=partial(_in_fixed16, norm=32700),
     round_weights=partial(_in_fixed16, norm=65000),
     product_cost=1 / 2,
+    can_blend=False,
     weight_cost=1 / 2,
     rounding_costs=(2, 15),
 )

@@ -67,6 +67,14 @@ struct strip {
     int size;
 };
 
+/* A point's weights are scale * (tap `first` + ratio * tap `second`); if `second` is -1, just the first. Blending
+ * them in registers costs a twelfth more at such a point, and a TDNN-F layer then takes no more memory than
+ * its file. */
+struct blend {
+    int32_t first, second;
+    float scale, ratio;
+};
+
 /* One pass. Rows are by time, then image; rows outside `in` count as zeros. */
 struct pass {
     struct matrix in, out; /* a gradient reads both: `out` is the output's derivative */
@@ -80,6 +88,8 @@ struct pass {
 
     const float *weights; /* for `apply` */
     const struct precision *precision;
+    const struct blend *blends; /* one for each point, if the weights are packed as the direct form's... */
+    int stored;                 /* ...with so many taps; otherwise this is `points` */
     struct epilogue epilogue;
 
     struct params deriv; /* for `gradient`: deriv = alpha * result, plus deriv if `add` */

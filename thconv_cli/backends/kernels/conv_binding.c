@@ -224,22 +224,43 @@ static bool get_form(struct loans *loans, const struct isa *isa, PyObject *tuple
                            : get_winograd(loans, isa->conv, tuple, &call->pass, &call->winograd);
 }
 
+static bool get_blends(struct loans *loans, PyObject *object, struct pass *pass)
+{
+    ptrdiff_t fields;
+    pass->stored = pass->points;
+    if (object == Py_None)
+        return true;
+    if (!(pass->blends = borrow_array(loans, object, "the blends", READ, 'i', &fields)))
+        return false;
+    bool sound = fields == 4L * pass->points && !pass->precision->round_panel;
+    pass->stored = 0;
+    for (const struct blend *b = pass->blends; sound && b < pass->blends + pass->points; b++) {
+        sound = 0 <= b->first && MAX_TILE > b->first && MAX_TILE > b->second;
+        pass->stored = sound ? Py_MAX(pass->stored, Py_MAX(b->first, b->second) + 1) : 0;
+    }
+    return require(sound, "the blends do not fit the points");
+}
+
 bool get_apply(struct loans *loans, const struct isa *isa, PyObject *form, PyObject *sizes, PyObject *weights,
                PyObject *epilogue, struct call *call)
 {
     struct pass *pass = &call->pass;
     ptrdiff_t length;
     const char *precision;
+    PyObject *blends;
     int width = isa->conv->panel_width;
     if (!require(PyTuple_Check(form) && PyTuple_Check(sizes) && PyTuple_Check(epilogue),
                  "tuples were expected") ||
-        !PyArg_ParseTuple(sizes, "iiis", &pass->filters_in, &pass->filters_out, &pass->points, &precision))
+        !PyArg_ParseTuple(sizes, "iiisO", &pass->filters_in, &pass->filters_out, &pass->points, &precision,
+                          &blends))
         return false;
     return check_sizes(pass) && (pass->precision = find_precision(isa, precision, pass->filters_in)) &&
+           get_blends(loans, blends, pass) &&
            (pass->weights = borrow_array(loans, weights, "the weights", READ, 'f', &length)) &&
-           fits_packed(length, width, pass->points, pass->precision->panel_rows(pass->filters_in),
+           fits_packed(length, width, pass->stored, pass->precision->panel_rows(pass->filters_in),
                        pass->filters_out) &&
-           get_epilogue(loans, epilogue, width, pass) && get_form(loans, isa, form, call);
+           get_epilogue(loans, epilogue, width, pass) && get_form(loans, isa, form, call) &&
+           require(!pass->blends || !call->is_direct, "the direct form blends no weights");
 }
 
 bool can_be_listed(const struct call *call)

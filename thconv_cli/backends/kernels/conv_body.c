@@ -20,7 +20,10 @@ static void multiply_floats(const struct product *p, ptrdiff_t filters, struct l
     struct lookahead ahead = *lookahead;
     dense.a_step = 1;
     dense.b_step = PANEL;
-    multiply_panel(dense, filters, &ahead);
+    if (dense.second)
+        multiply_panel(dense, true, filters, &ahead);
+    else
+        multiply_panel(dense, false, filters, &ahead);
     *lookahead = ahead;
 }
 

@@ -11,7 +11,7 @@ from ..kernel import Pass
 from ..precision import FLOAT, Precision
 from ..stencil import Stencil, find_stencil
 from .axis import AxisAlgorithm, axis_algorithm
-from .tables import Form, direct_form, winograd_form
+from .tables import Form, blended, direct_form, winograd_form
 from .toom_cook import MAX_OUTPUTS
 
 # Rounding errors grow with the product of the two axes' orders. 6 x 7 stays under half of our bound, 2e-5.
@@ -61,7 +61,11 @@ class Request:
 @lru_cache(maxsize=256)
 def choose_form(request: Request, algorithm: str) -> Form:
     if tiling := _choose_tiling(request, algorithm):
-        return winograd_form(*tiling, request.computation.height_out, request.which)
+        form = winograd_form(*tiling, request.computation.height_out, request.which)
+        saves_memory = (
+            request.max_weight_growth < inf and len(tiling[0].offsets) == 2 and tiling[2].points == 1
+        )
+        return blended(form) if saves_memory and request.precision.can_blend else form
     return direct_form(request.computation, request.which)
 
 

@@ -19,7 +19,7 @@ class _Packed(NamedTuple):
     """A pass that is ready to run."""
 
     form: Form
-    sizes: tuple[int, int, int, str]  # filters read, filters written, points, and the precision
+    sizes: tuple[int, int, int, str, np.ndarray | None]  # filters read and written, points, precision, blends
     weights: np.ndarray
 
 
@@ -113,11 +113,11 @@ class NativeKernel(Kernel):
         form, request = self._choose(which), self._request(which)
         (read, written), precision = request.filters, request.precision.name
         rows = _kernels.panel_rows(self._budget[0], precision, read)
-        weights = aligned_empty(form.points * rows * self._whole_panels(written))
+        weights = aligned_empty(form.mix[1] * rows * self._whole_panels(written))
         run_with_workspace(
             _kernels.pack, self._budget, params, form.mix, which == "backward-data", weights, precision
         )
-        self._packed[which] = _Packed(form, (read, written, form.points, precision), weights)
+        self._packed[which] = _Packed(form, (read, written, form.points, precision, form.blends), weights)
         if self._options.forward_only:
             self._params = None
         return self._packed[which]

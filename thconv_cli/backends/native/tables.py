@@ -1,5 +1,6 @@
 """The tables that tell the C kernels how to run one pass. kernels/conv.h describes their fields."""
 
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -21,6 +22,7 @@ class Form(Record):
     mix: Sparse  # from the parameters' taps to the points of packed weights; for backward-params, back
     points: int
     dilation: int = 1  # the kernel is to see this many times the images
+    blends: np.ndarray | None = None  # if given, `mix` only packs the taps, and the kernel makes the points
 
 
 def direct_form(computation: ConvolutionComputation, which: Pass) -> Form:
@@ -73,6 +75,20 @@ def winograd_form(
         len(mix),
         stencil.dilation,
     )
+
+
+def blended(form: Form) -> Form:
+    """The same Winograd form, of a layer with two taps, with no more weights than that."""
+    terms, num_points, _ = form.mix
+    points = [point[:-1] for point in np.split(terms, np.flatnonzero(terms[:-1, 0] < 0) + 1)]
+    scales = np.ones(2, np.float32)  # a tap is stored as the point that has no other
+    for point in (point for point in points if len(point) == 1):
+        scales[point[0, 0]] = point[0, 1].view(np.float32)
+    blends = np.full((num_points, 4), -1, np.int32)
+    for blend, (taps, weights) in zip(blends, map(np.transpose, points), strict=True):
+        factors = weights.view(np.float32) / scales[taps]
+        blend[: len(taps)], blend[2:] = taps, np.array([factors[0], factors[-1] / factors[0]]).view(np.int32)
+    return replace(form, mix=_sparse(np.diag(scales)), blends=blends)
 
 
 def _input_to_points(axis: AxisAlgorithm) -> tuple:

@@ -48,9 +48,10 @@ class Lags(NamedTuple):
         periods, row = divmod(num_rows - 1, len(self.frames))
         return self.frames[row] + periods * self.period
 
-    def ends_at(self, num_rows: int) -> np.ndarray:
+    def ends_at(self, num_rows: int | np.ndarray) -> np.ndarray:
+        """For an array of counts, with a row for each."""
         periods, row = divmod(num_rows - 1, len(self.frames))
-        return self.ends[row] + periods * self.advances
+        return self.ends[row] + np.multiply.outer(periods, self.advances)
 
     def rows_due(self, num_frames: int) -> int:
         periods = (num_frames - self.frames[0]) // self.period

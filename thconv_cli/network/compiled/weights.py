@@ -11,9 +11,9 @@ from ..ops.convolution import ConvOp
 
 # A kernel's form is chosen for calls of this size, whoever asks first. Shorter calls use a part of that form.
 _TYPICAL_FRAMES, _TYPICAL_STREAMS = 768, 8
-# TDNN layers hold most of a network's weights. Their largest Winograd tiles take 3.5 times the memory,
-# and measured only 3% faster over a whole TDNN-F than those that take twice.
-_MAX_TDNN_WEIGHT_GROWTH = 2
+# TDNN layers hold most of a network's weights. Longer Winograd tiles than this take more memory, and measured no
+# faster over a whole TDNN-F. Pieces of 240 ms are two such tiles.
+_TDNN_TILE = 4
 
 
 class Weights:
@@ -31,7 +31,7 @@ class Weights:
     def kernel(self, op: ConvOp, step: int, loop_width: int = 0, spliced: bool = False) -> Kernel:
         """For outputs `step` apart. If `spliced`, an input row holds all the frames that one output reads."""
         model, times = op.model, op.model.all_time_offsets
-        growth = _MAX_TDNN_WEIGHT_GROWTH if model.height_out == 1 else inf
+        growth = (_TDNN_TILE - 1 + len(model.offsets)) / len(model.offsets) if model.height_out == 1 else inf
         if op.keeps_zeros or loop_width > 1:  # there, tiles would move with the cuts between pieces
             growth = 0
         if len(times) == 1:

@@ -4,9 +4,11 @@ Nothing is changed in place: a stream's position is a value, and a push makes a 
 are cut into passes depends on that stream alone, and so do their bits on the native kernels.
 """
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from math import ceil
 from typing import NamedTuple
 
@@ -19,12 +21,13 @@ from ...backends.step import Given, StepPass
 from ..compiled.step import Limits, StepProgram
 from ..graph.nodes import INPUT
 from ..ivectors import IvectorRule
-from ..ops.times import FAR
+from ..ops.times import FAR, FOREVER
 
 # A turn of a recurrence reads all its weights, which takes as long as multiplying them with some 5 rows.
 # So its streams go side by side, in parts of this many frames.
 RECURRENT_STREAMS, _RECURRENT_PART = 16, 192
 _MOST_LIMITS_KEPT = 1024
+_STAY = -(1 << 36)  # as a goal: before all rows
 
 
 class Position(NamedTuple):
@@ -53,12 +56,11 @@ class Move(NamedTuple):
 
 
 class _Part(NamedTuple):
-    """One stream's share of one pass."""
+    """One stream's share of one pass: on to `goal` rows due, and then to `then` within the `final` limits."""
 
-    bounds: tuple[np.ndarray, np.ndarray, np.ndarray]
-    gaps: list[tuple[int, ...]]
-    num_rows: int  # of the output, or about
-    is_last: bool = False
+    size: int  # in rows of the output, or about
+    goal: int
+    then: int = _STAY  # FOREVER for the very end
 
 
 class Stepper:
@@ -101,71 +103,87 @@ class Stepper:
 
     def _advance(self, moves: Sequence[Move], on_device: bool, batching: Batching) -> list[Position]:
         positions = [move.position for move in moves]
-        waiting = deque((number, parts) for number, move in enumerate(moves) if (parts := self._parts(move)))
+        waiting = deque(enumerate(map(self._parts, moves)))
         most_rows = batching.how_many(self._widest, otherwise=self._pass_frames) / self._frames_a_row
         while waiting:
-            left = sum(parts[0].num_rows for _, parts in waiting)
-            room, group = left / max(1, round(left / most_rows + 0.25)), list[tuple[int, deque[_Part]]]()
-            while waiting and (room > 0 or not group):
-                group.append(waiting.popleft())
-                room -= group[-1][1][0].num_rows
-            members = [(moves[n], parts.popleft(), positions[n].history) for n, parts in group]
-            for (number, _), (move, part, _), history in zip(
-                group, members, self._pass(members, on_device), strict=True
-            ):
-                positions[number] = Position(move.position.limits, move.num_rows, part.bounds[2], history)
+            sizes = list(accumulate(parts[-1].size for _, parts in waiting))
+            count = bisect_left(sizes, sizes[-1] / max(1, round(sizes[-1] / most_rows + 0.25))) + 1
+            group = [waiting.popleft() for _ in range(count)]
+            members = [(moves[number], parts.pop(), positions[number]) for number, parts in group]
+            for (number, _), position in zip(group, self._pass(members, on_device), strict=True):
+                positions[number] = position
             waiting.extendleft(member for member in reversed(group) if member[1])
         return positions
 
-    def _parts(self, move: Move) -> deque[_Part]:
-        (limits, num_rows, done, _), final = move.position, move.final
-        parts = (
-            self._cut(limits, done, num_rows, move.num_rows) if move.num_rows > max(0, num_rows) else deque()
-        )
-        if final is None:
-            return parts
-        if parts:
-            num_rows, done = move.num_rows, parts[-1].bounds[2]
-        elif done is limits.starts:
-            done = final.starts
-        late = np.flatnonzero((done < final.starts) & (final.starts < final.stops)).tolist()
-        final = final._replace(gaps=final.gaps + [(ring, done[ring], final.starts[ring]) for ring in late])
-        rest = self._cut(final, done, num_rows, int(final.stops[-1]), to_the_end=True)
-        if parts:
-            (begins, _, restarts), _, size, _ = parts.pop()
-            rest[0] = rest[0]._replace(
-                bounds=(begins, restarts, rest[0].bounds[2]), num_rows=size + rest[0].num_rows
-            )
-        return parts + rest
-
-    def _cut(
-        self, limits: Limits, done: np.ndarray, first: int, last: int, to_the_end: bool = False
-    ) -> deque[_Part]:
-        """Even parts, from `first` rows due to `last`."""
-        lags, parts = self.program.lags, deque[_Part]()
-        size = max(1, last - first) if lags else max(1, int(limits.stops[0] - done[0]) // self._frames_a_row)
-        count = min(size, ceil(size * self._frames_a_row / self._part_frames)) if lags else 1
-        for number in range(1, count + 1):
-            is_last, ends = to_the_end and number == count, limits.stops
-            if lags and not is_last:
-                ends = np.minimum(lags.ends_at(max(lags.opening, first + size * number // count)), ends)
-            parts.append(
-                _Part((done, done, done := np.maximum(ends, done)), limits.gaps, size // count, is_last)
-            )
+    def _parts(self, move: Move) -> list[_Part]:
+        """The last comes first. The end of a stream shares a part with its last piece."""
+        done, parts = move.position.num_rows, []
+        if move.num_rows > max(0, done):
+            parts = [_Part(size, goal) for size, goal in self._cut(done, move.num_rows)]
+            done = move.num_rows
+        if move.final:
+            ending = [_Part(size, _STAY, goal) for size, goal in self._cut(done, int(move.final.stops[-1]))]
+            ending[0] = ending[0]._replace(then=FOREVER)
+            if parts:
+                last = parts.pop(0)
+                ending[-1] = _Part(last.size + ending[-1].size, last.goal, ending[-1].then)
+            parts = ending + parts
         return parts
 
-    def _pass(self, members: list[tuple[Move, _Part, Array | None]], on_device: bool) -> list[Array | None]:
-        moves, parts, histories = zip(*members, strict=True)
-        bounds = np.array([part.bounds for part in parts]).swapaxes(0, 1).copy()
-        given = [self._given_rows(ring, moves, *bounds[::2, :, ring].tolist()) for ring in self._given]
-        gaps = [(stream, *gap) for stream, part in enumerate(parts) for gap in part.gaps]
-        goes_on = [not part.is_last for part in parts]
+    def _cut(self, first: int, last: int) -> list[tuple[int, int]]:
+        """From `first` rows due to `last` in even parts: the size and the end of each, the last first."""
+        lags, size = self.program.lags, max(1, last - first)
+        if not lags or size * self._frames_a_row <= self._part_frames:
+            return [(size if self.program.schedule.step else self._part_frames, last)]
+        count = min(size, ceil(size * self._frames_a_row / self._part_frames))
+        return [
+            (size // count, max(lags.opening, first + size * number // count))
+            for number in range(count, 0, -1)
+        ]
+
+    def _pass(self, members: list[tuple[Move, _Part, Position]], on_device: bool) -> list[Position]:
+        moves, parts, positions = zip(*members, strict=True)
+        limits, _, done, histories = zip(*positions, strict=True)
+        bounds, lags = np.empty((3, len(moves), len(self.program.rings)), np.int64), self.program.lags
+        bounds[:2] = done
+        stops = (
+            limits[0].stops if all(other is limits[0] for other in limits) else [own.stops for own in limits]
+        )
+        goals = np.array([part.goal for part in parts])
+        np.maximum(np.minimum(lags.ends_at(goals), stops) if lags else bounds[0], bounds[0], out=bounds[2])
+        gaps = []
+        for stream, (move, part, position) in enumerate(members):
+            own = position.limits.gaps
+            if part.then > _STAY:
+                own = self._ending(move, part, position, bounds[:, stream])
+            gaps += [(stream, *gap) for gap in own]
+        begins, ends = bounds[0].T, bounds[2].T
+        given = [
+            self._given_rows(ring, moves, begins[ring].tolist(), ends[ring].tolist()) for ring in self._given
+        ]
+        goes_on = [part.then < FOREVER for part in parts]
         rows, new = self._step(StepPass(bounds, given, gaps, list(histories), goes_on, self.seconds))
-        rows = rows if on_device else self._backend.download(rows)
-        for move, begin, end in zip(moves, *bounds[::2, :, -1].tolist(), strict=True):
-            move.store(begin, rows[: end - begin])
-            rows = rows[end - begin :]
-        return new
+        rows, start = rows if on_device else self._backend.download(rows), 0
+        for move, begin, end in zip(moves, begins[-1].tolist(), ends[-1].tolist(), strict=True):
+            move.store(begin, rows[start : (start := start + end - begin)])
+        return list(map(Position, limits, (move.num_rows for move in moves), bounds[2], new))
+
+    def _ending(
+        self, move: Move, part: _Part, position: Position, bounds: np.ndarray
+    ) -> list[tuple[int, ...]]:
+        """Extend a stream's `bounds` towards its end, and return its gaps."""
+        final, lags = move.final, self.program.lags
+        assert final
+        if part.goal == _STAY and position.history is None:
+            bounds[:] = final.starts
+        ends = (
+            final.stops
+            if part.then == FOREVER or not lags
+            else np.minimum(lags.ends_at(part.then), final.stops)
+        )
+        bounds[1], bounds[2] = bounds[2], np.maximum(ends, bounds[2])
+        late = np.flatnonzero((bounds[1] < final.starts) & (final.starts < final.stops)).tolist()
+        return final.gaps + [(ring, bounds[1, ring], final.starts[ring]) for ring in late]
 
     def _given_rows(
         self, number: int, moves: Sequence[Move], begins: list[int], ends: list[int]

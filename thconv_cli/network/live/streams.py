@@ -16,6 +16,7 @@ from ..ivectors import IvectorRule, PushedIvectors
 from ..ops.times import FOREVER
 from .stepper import Move, Position, Stepper
 
+_FEW_FRAMES = 64  # so many may be copied, or kept alive, for nothing
 Ivector: TypeAlias = ArrayLike | IvectorRule | None
 
 
@@ -68,7 +69,9 @@ class Streams:
             ivectors = earlier.then(num_frames + self._schedule.ivector_lead, ivector.copy())
         if (frames := as_float32("the features", frames)).shape[:1] != (0,):
             self._inputs.check_features(frames := frames[None] if frames.ndim == 1 else frames)
-            pieces, num_frames = (*pieces, frames.copy()), num_frames + len(frames)
+            joins = len(pieces) == 1 and len(pieces[0]) <= _FEW_FRAMES
+            pieces = (np.concatenate((pieces[0], frames)),) if joins else (*pieces, frames.copy())
+            num_frames += len(frames)
         return StreamState(position, ivectors, pieces, num_frames)
 
     def ended(self, state: StreamState) -> StreamState:
@@ -84,24 +87,25 @@ class Streams:
     def advance(self, states: Sequence[StreamState]) -> tuple[list[StreamState], list[np.ndarray]]:
         """Compute all that is due. It gives each stream's new state, and its new rows."""
         states, lags, moves = list(states), self._stepper.program.lags, {}
+        step, right = self._schedule.step, self._schedule.context[1]
         rows: list[dict[int, np.ndarray]] = [{} for _ in states]
         for number, (position, ivectors, pieces, num_frames, has_ended) in enumerate(states):
-            window, outputs = self._extent(num_frames)
             # Kaldi's window can end short of the frames in hand. Those must wait, or an optional offset would
             # read what Kaldi leaves out if the utterance ends here.
-            due = lags.rows_due(min(num_frames, window.stop)) if lags else 0
+            due = lags.rows_due(min(num_frames, num_frames - (num_frames - 1) % step + right)) if lags else 0
             if num_frames and (has_ended or due > max(0, position.num_rows)):
                 frames = np.concatenate(pieces) if pieces[1:] else pieces[0]
-                final = self._stepper.limits(window, outputs) if has_ended else None
+                final = self._stepper.limits(*self._extent(num_frames)) if has_ended else None
                 first_frame, store = num_frames - len(frames), rows[number].__setitem__
                 moves[number] = Move(position, due, final, frames, first_frame, ivectors, store)
         for (number, move), position in zip(
             moves.items(), self._stepper.advance(list(moves.values())), strict=True
         ):
             read, ivectors = lags.frames_at(move.num_rows) if lags else 0, move.ivectors
-            if isinstance(ivectors, PushedIvectors):
+            if isinstance(ivectors, PushedIvectors) and len(ivectors.times) > 1:
                 ivectors = ivectors.since(read + self._schedule.ivector_lead)
-            kept = move.frames[min(read - move.first_frame, len(move.frames) - 1) :].copy()
+            kept = move.frames[min(read - move.first_frame, len(move.frames) - 1) :]
+            kept = kept.copy() if len(move.frames) > _FEW_FRAMES else kept
             states[number] = StreamState(position, ivectors, (kept,), *states[number][3:])
         return states, [self._joined(parts) for parts in rows]
 

@@ -33,9 +33,10 @@ INLINE void convolve_rows(const int rows, const int vectors, const struct column
         ptrdiff_t first = row + run->shift * c->pass->images;
         if (0 <= first && first < in.rows)
             multiply(rows, vectors, sums, in.data + first * in.stride + run->column, in.stride, 1,
-                     c->weights + (ptrdiff_t)run->weight_row * PANEL, PANEL, run->length, ahead);
+                     c->weights + (ptrdiff_t)run->weight_row * PANEL, PANEL, run->length, NULL, 0, ahead);
     }
-    /* clang does not unroll a loop as long as the last one. If that read `sums`, they would stay in memory. */
+    /* clang does not unroll a loop as long as the last one. If that read `sums`, they would stay in memory.
+     */
     vf32 totals[ROWS][2];
     FOR_UNROLLED(i, rows)
         FOR_UNROLLED(v, vectors)

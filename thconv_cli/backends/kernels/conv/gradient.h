@@ -46,7 +46,7 @@ static void add_outer_products(struct sums sums, ptrdiff_t first_row, struct mat
                 .depth = in.rows,
                 .add = sums.add,
             };
-            multiply_panel(product, out.cols - panel * PANEL, &ahead);
+            multiply_panel(product, false, out.cols - panel * PANEL, &ahead);
         }
 }
 

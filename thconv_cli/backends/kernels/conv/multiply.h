@@ -71,17 +71,22 @@ INLINE void walk_on(struct row_walk *walk, ptrdiff_t step, const int rows)
     }
 }
 
-/* sums[i][...] += a[i * a_stride + k * a_step] * b[k * b_step + ...], for each k below `depth`. */
+/* sums[i][...] += a[i * a_stride + k * a_step] * b[k * b_step + ...], for each k below `depth`.
+ * If `blend` is given, so many times the weights `second` floats later are added to those of b. */
 INLINE void multiply(const int rows, const int vectors, vf32 sums[ROWS][2], const float *a,
                      ptrdiff_t a_stride, ptrdiff_t a_step, const float *b, ptrdiff_t b_step, ptrdiff_t depth,
-                     struct lookahead *ahead)
+                     const float *blend, ptrdiff_t second, struct lookahead *ahead)
 {
     struct row_walk walk = start_walk(a, a_stride, rows);
+    float ratio = blend ? *blend : 0;
 #pragma GCC unroll 2
     for (ptrdiff_t k = 0; k < depth; k++) {
         vf32 weights[2];
-        FOR_UNROLLED(v, vectors)
+        FOR_UNROLLED(v, vectors) {
             weights[v] = load(b + k * b_step + v * LANES);
+            if (blend)
+                weights[v] += ratio * load(b + second + k * b_step + v * LANES);
+        }
         FOR_UNROLLED(i, rows)
             FOR_UNROLLED(v, vectors)
                 sums[i][v] += *row_at(&walk, i) * weights[v];
@@ -99,10 +104,12 @@ struct product {
     ptrdiff_t b_step, c_stride;
     ptrdiff_t rows, depth;
     bool add;
+    ptrdiff_t second; /* unless it is 0, the weights are scale * (b[k] + ratio * b[second + k]) */
+    float ratio, scale;
 };
 
-INLINE void multiply_rows(const int rows, const int vectors, const struct product *p, ptrdiff_t first,
-                          struct lookahead *ahead)
+INLINE void multiply_rows(const int rows, const int vectors, const bool blends, const struct product *p,
+                          ptrdiff_t first, struct lookahead *ahead)
 {
     vf32 sums[ROWS][2];
     float *c = p->c + first * p->c_stride;
@@ -110,21 +117,24 @@ INLINE void multiply_rows(const int rows, const int vectors, const struct produc
         FOR_UNROLLED(v, vectors)
             sums[i][v] = (vf32){0};
     multiply(rows, vectors, sums, p->a + first * p->a_stride, p->a_stride, p->a_step, p->b, p->b_step,
-             p->depth, ahead);
+             p->depth, blends ? &p->ratio : NULL, p->second, ahead);
     FOR_UNROLLED(i, rows)
         FOR_UNROLLED(v, vectors) {
             float *to = c + i * p->c_stride + v * LANES;
+            if (blends)
+                sums[i][v] *= p->scale;
             store(to, p->add ? sums[i][v] + load(to) : sums[i][v]);
         }
 }
 
 /* `filters` says how much of the panel is of use. Callers' constant strides are compiled in. */
-INLINE void multiply_panel(struct product p, ptrdiff_t filters, struct lookahead *ahead)
+INLINE void multiply_panel(struct product p, const bool blends, ptrdiff_t filters, struct lookahead *ahead)
 {
     for (ptrdiff_t first = 0, rows; first < p.rows; first += rows) {
         rows = next_rows(p.rows - first);
-#define CALL(n) \
-    (filters > LANES ? multiply_rows(n, 2, &p, first, ahead) : multiply_rows(n, 1, &p, first, ahead))
+#define CALL(n)                                                      \
+    (filters > LANES ? multiply_rows(n, 2, blends, &p, first, ahead) \
+                     : multiply_rows(n, 1, blends, &p, first, ahead))
         WITH_CONSTANT(rows, ROWS, CALL)
 #undef CALL
     }

@@ -65,6 +65,11 @@ struct winograd_call {
     struct schedule schedule;
 };
 
+INLINE struct blend blend_at(const struct pass *pass, ptrdiff_t point)
+{
+    return pass->blends ? pass->blends[point] : (struct blend){.first = point, .second = -1};
+}
+
 /* The products for one strip of output filters. At time point p, those of the first users[p] tiles. */
 static void multiply_points(const struct pass *pass, const struct winograd *form, struct at_points inputs,
                             const ptrdiff_t *users, struct range panels, struct at_points products)
@@ -74,21 +79,26 @@ static void multiply_points(const struct pass *pass, const struct winograd *form
         ptrdiff_t tiles = users[point / form->in.height.points];
         for (later = point + 1; later < pass->points && !users[later / form->in.height.points];)
             later++;
-        struct lookahead ahead = look_ahead(pass->weights, point_floats, CEIL_DIV(tiles, ROWS) * rows);
+        struct blend blend = blend_at(pass, point), after = blend_at(pass, later % pass->points);
         for (ptrdiff_t panel = panels.begin; panel < panels.end; panel++) {
             struct product product = {
                 .a = inputs.data + point * inputs.point_stride,
                 .a_stride = inputs.tile_stride,
-                .b = pass->weights + (panel * pass->points + point) * point_floats,
+                .b = pass->weights + (panel * pass->stored + blend.first) * point_floats,
                 .c = products.data + point * products.point_stride + (panel - panels.begin) * PANEL,
                 .c_stride = STRIP,
                 .rows = tiles,
                 .depth = pass->filters_in,
+                .second = blend.second < 0 ? 0 : (blend.second - blend.first) * point_floats,
+                .ratio = blend.ratio,
+                .scale = blend.scale,
             };
-            ptrdiff_t next = panel + 1 < panels.end ? (panel + 1) * pass->points + point
-                             : later < pass->points ? panels.begin * pass->points + later
-                                                    : panels.end * pass->points;
-            ahead.address = (uintptr_t)pass->weights + next * point_floats * sizeof(float);
+            bool is_last = panel + 1 == panels.end;
+            struct blend next = is_last ? after : blend;
+            ptrdiff_t next_panel = is_last && later < pass->points ? panels.begin : panel + 1;
+            struct lookahead ahead = look_ahead(pass->weights, point_floats * (1 + (next.second >= 0)),
+                                                CEIL_DIV(tiles, ROWS) * rows);
+            ahead.address += (next_panel * pass->stored + next.first) * point_floats * sizeof(float);
             pass->precision->multiply(&product, pass->filters_out - panel * PANEL, &ahead);
         }
     }
