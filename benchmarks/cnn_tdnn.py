@@ -103,3 +103,28 @@ def mini_cnn_tdnn() -> Nnet:
     )
     x = builder.tdnnf(builder.convolutions(x, 6, MINI_CONVOLUTIONS), 640, 9, 768, 96, 192)
     return builder.network("mini_librispeech's CNN-TDNN", builder.tdnn("output.affine", x, 192, 2336))
+
+
+def random_tdnn_lstm(cell: int = 1024, projection: int = 256) -> Nnet:
+    """Two TDNN layers, each followed by Kaldi's fast-lstmp-layer. It takes an i-vector."""
+    builder = Builder()
+    builder.lines.append("input-node name=ivector dim=100")
+
+    def columns(name: str, source: str, offset: int, dim: int) -> str:
+        builder.lines.append(f"dim-range-node name={name} input-node={source} dim-offset={offset} dim={dim}")
+        return name
+
+    x, dim = "Append(input, ReplaceIndex(ivector, t, 0))", 140
+    for name in "lstm1", "lstm2":
+        x = builder.relu_batchnorm(builder.tdnn(f"{name}.tdnn", x, dim, cell, "-3,0,3"), cell)
+        last_r, last_c = (f"IfDefined(Offset({name}.{part}, -3))" for part in "rc")
+        gates = builder.tdnn(f"{name}.W", f"Append({x}, {last_r})", cell + projection, 4 * cell)
+        cm = builder.add(
+            name, "LstmNonlinearity", f"Append({gates}, {last_c})", f"cell-dim={cell} param-stddev=0.1"
+        )
+        columns(f"{name}.c", cm, 0, cell)
+        dim = 2 * projection
+        x = builder.tdnn(f"{name}.rp", columns(f"{name}.m", cm, cell, cell), cell, dim)
+        columns(f"{name}.r", x, 0, projection)
+    x = builder.add("softmax", "LogSoftmax", builder.tdnn("output.affine", x, dim, 3000), "dim=3000")
+    return builder.network("a random TDNN-LSTM", x)

@@ -1,10 +1,10 @@
-"""The torch backend beside plain torch.conv2d and Kaldi's method on the layer suite, then a whole network.
+"""The torch backend beside plain torch.conv2d and Kaldi's method on the layer suite, then whole networks.
 
-    python benchmarks/gpu.py [--device=cuda|cpu] [--allow-tf32] [--model=final.mdl] [LAYER...]
+    python benchmarks/gpu.py [--device=cuda|cpu] [--allow-tf32] [LAYER...]
 
 A layer's operands are on the device, in each method's own layout, before the clock starts. All methods have
-the same precision and take turns, and each figure is the best of its rounds. The network's times include
-transfers. It is a CNN-TDNN with random weights, unless --model names a chain model.
+the same precision and take turns, and each figure is the best of its rounds. gpu_networks.py describes the
+networks.
 """
 
 import argparse
@@ -12,10 +12,9 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
 import torch
-from cnn_tdnn import random_cnn_tdnn
-from harness import best_seconds, print_table
+from gpu_networks import network_rows
+from harness import print_table
 from suite import CROSS, SUITE, Dense, Layer, relative_error
 
 import thconv_cli as thconv
@@ -24,8 +23,6 @@ from thconv_cli.backends.pytorch.backend import TorchBackend
 
 ROUNDS = 5
 SECONDS_A_ROUND = 0.03
-FRAMES_A_SECOND = 100
-SUBSAMPLING = 3
 
 # The suite's one irregular layer is so small that on a GPU it mostly measures launches.
 DIAMOND = tuple((t, h) for t in range(-2, 3) for h in range(-2, 3) if abs(t) + abs(h) <= 2)
@@ -115,46 +112,12 @@ def layer_row(layer: Layer, backend: TorchBackend, tolerance: float) -> list[str
     return [f"{layer.name}: {layer.about}", kernel.method("forward"), *figures, "met" if met else "missed"]
 
 
-def network_rows(
-    model: str | None, backend: TorchBackend, minutes: float, tolerance: float
-) -> list[list[str]]:
-    nnet = thconv.read_network(model).nnet if model else random_cnn_tdnn()
-    network, on_cpu = (thconv.Network(nnet, b, SUBSAMPLING) for b in (backend, get_backend()))
-    rng = np.random.default_rng(0)
-    lengths = rng.integers(2 * FRAMES_A_SECOND, 12 * FRAMES_A_SECOND, max(1, round(minutes * 60 / 7)))
-    ivector = rng.standard_normal(network.ivector_dim, np.float32) if network.ivector_dim else None
-    utterances = [rng.standard_normal((length, network.input_dim), np.float32) for length in lengths]
-
-    def batched() -> list[np.ndarray]:
-        feats = {str(number): x for number, x in enumerate(utterances)}
-        ivectors = None if ivector is None else dict.fromkeys(feats, ivector)
-        return [rows for _, rows in network.compute_all(feats, ivectors=ivectors)]
-
-    calls = {
-        f"{backend.description}, batched": batched,
-        f"{backend.description}, an utterance a call": lambda: [
-            network.compute(x, ivector) for x in utterances
-        ],
-        on_cpu.backend.description: lambda: [on_cpu.compute(x, ivector) for x in utterances],
-    }
-    reference, rows = on_cpu.compute(utterances[-1], ivector), []
-    for name, call in calls.items():
-        if not (error := relative_error(call()[-1], reference)) <= 10 * tolerance:
-            raise SystemExit(f"{name} gives the wrong answer for the network")
-        seconds = best_seconds(call, 2)
-        rows.append(
-            [name, f"{seconds:.3f}", f"{lengths.sum() / FRAMES_A_SECOND / seconds:.0f}", f"{error:.0e}"]
-        )
-    return rows
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--allow-tf32", action="store_true")
-    parser.add_argument("--model")
     parser.add_argument(
-        "--minutes", type=float, help="of speech for the network (default: 10, or 0.5 on a CPU)"
+        "--minutes", type=float, help="of speech for the network (default: 30, or 0.1 on a CPU)"
     )
     parser.add_argument("layers", nargs="*", metavar="LAYER", help="such as L2 (default: all)")
     args = parser.parse_args()
@@ -173,8 +136,8 @@ def main() -> None:
         [layer_row(layer, backend, tolerance) for layer in layers],
     )
     print_table(
-        [args.model or "CNN-TDNN", "Seconds", "Times real time", "Difference"],
-        network_rows(args.model, backend, args.minutes or (10 if on_gpu else 0.5), tolerance),
+        ["Network (difference from the CPU)", "Job", "thconv, times real time", "torch's layers", "Ratio"],
+        network_rows(backend, args.minutes or (30 if on_gpu else 0.1), 10 * tolerance),
     )
 
 

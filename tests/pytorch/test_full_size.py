@@ -3,38 +3,13 @@
 import numpy as np
 import pytest
 
-from benchmarks.cnn_tdnn import Builder, random_cnn_tdnn
+from benchmarks.cnn_tdnn import random_cnn_tdnn, random_tdnn_lstm
 from tests.network.helpers import assert_close
 from tests.strategies import normal
 from thconv_cli import Network
 from thconv_cli.backends import get_backend
 
 TOLERANCE = 1e-4  # TF32 would not meet it
-
-
-def random_tdnn_lstm(cell=1024, projection=256):
-    """Two TDNN layers, each followed by Kaldi's fast-lstmp-layer. It takes an i-vector."""
-    builder = Builder()
-    builder.lines.append("input-node name=ivector dim=100")
-
-    def columns(name, source, offset, dim):
-        builder.lines.append(f"dim-range-node name={name} input-node={source} dim-offset={offset} dim={dim}")
-        return name
-
-    x, dim = "Append(input, ReplaceIndex(ivector, t, 0))", 140
-    for name in "lstm1", "lstm2":
-        x = builder.relu_batchnorm(builder.tdnn(f"{name}.tdnn", x, dim, cell, "-3,0,3"), cell)
-        last_r, last_c = (f"IfDefined(Offset({name}.{part}, -3))" for part in "rc")
-        gates = builder.tdnn(f"{name}.W", f"Append({x}, {last_r})", cell + projection, 4 * cell)
-        cm = builder.add(
-            name, "LstmNonlinearity", f"Append({gates}, {last_c})", f"cell-dim={cell} param-stddev=0.1"
-        )
-        columns(f"{name}.c", cm, 0, cell)
-        dim = 2 * projection
-        x = builder.tdnn(f"{name}.rp", columns(f"{name}.m", cm, cell, cell), cell, dim)
-        columns(f"{name}.r", x, 0, projection)
-    x = builder.add("softmax", "LogSoftmax", builder.tdnn("output.affine", x, dim, 3000), "dim=3000")
-    return builder.network("a random TDNN-LSTM", x)
 
 
 @pytest.fixture(scope="module", params=[random_cnn_tdnn, random_tdnn_lstm])

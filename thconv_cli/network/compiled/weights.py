@@ -11,8 +11,8 @@ from ..ops.convolution import ConvOp
 
 # A kernel's form is chosen for calls of this size, whoever asks first. Shorter calls use a part of that form.
 _TYPICAL_FRAMES, _TYPICAL_STREAMS = 768, 8
-# TDNN layers hold most of a network's weights. Longer Winograd tiles than this take more memory, and measured no
-# faster over a whole TDNN-F. Pieces of 240 ms are two such tiles.
+# TDNN layers hold most of a network's weights. Winograd tiles of more frames than this take more memory,
+# and measured no faster over a whole TDNN-F. A piece of 240 ms is two such tiles.
 _TDNN_TILE = 4
 
 

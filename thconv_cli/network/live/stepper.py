@@ -77,7 +77,7 @@ class Stepper:
             self._part_frames = min(block_frames, _RECURRENT_PART)
             self._pass_frames = self._part_frames * RECURRENT_STREAMS
         elif self._batching.budget:
-            self._part_frames = self._batching.how_many(widest * RECURRENT_STREAMS)
+            self._part_frames = self._batching.how_many(widest)
         self.limits = lru_cache(_MOST_LIMITS_KEPT)(program.limits)
         self.seconds: np.ndarray | None = None  # a profile: see StepPass
 
@@ -118,6 +118,8 @@ class Stepper:
     def _parts(self, move: Move) -> list[_Part]:
         """The last comes first. The end of a stream shares a part with its last piece."""
         done, parts = move.position.num_rows, []
+        if not move.final and (move.num_rows - done) * self._frames_a_row <= self._part_frames:
+            return [_Part(move.num_rows - done, move.num_rows)]
         if move.num_rows > max(0, done):
             parts = [_Part(size, goal) for size, goal in self._cut(done, move.num_rows)]
             done = move.num_rows
