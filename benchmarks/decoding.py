@@ -7,7 +7,7 @@ words, and runs on random features, with online i-vectors if it takes any. The o
 steps/nnet3/align.sh passes by default, and those that chain recipes give to decode.sh. CPU time is that of
 all processes. What is aligned is what was recognised, so that retries are as rare as with a trained model.
 A MODEL that takes 40 MFCCs and i-vectors is also decoded from synthetic audio, with the options of
-steps/online/nnet3/decode.sh and no dither, so that the words can be compared.
+steps/online/nnet3/decode.sh, an acoustic scale of 3, and no dither, so that the words can be compared.
 The programs take turns, and each figure is the best of its runs. Needs Kaldi on PATH.
 """
 
@@ -53,8 +53,10 @@ JOBS = {
         --lattice-beam=8 --acoustic-scale=1.0 --allow-partial=true final.mdl HCLG.fst ark,s,cs:feats
         ark:/dev/null ark,t:-""",
 }
+# Random weights score this audio a third as sharply as they do random features. At a scale of 1 hardly a path
+# is pruned, and the search takes 85% of the time.
 ONLINE = """online2-wav-nnet3-latgen-faster --config=conf/online.conf --frame-subsampling-factor=3
-    --frames-per-chunk=20 --max-active=7000 --min-active=200 --beam=15 --lattice-beam=6 --acoustic-scale=1.0
+    --frames-per-chunk=20 --max-active=7000 --min-active=200 --beam=15 --lattice-beam=6 --acoustic-scale=3.0
     final.mdl HCLG.fst ark:spk2utt scp:wav.scp 'ark:|lattice-best-path ark:- ark,t:-'"""
 
 
