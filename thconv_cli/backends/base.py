@@ -25,7 +25,7 @@ class Backend(ArrayOps, ABC):
     num_threads: int
     precision = "float"
     batching = Batching()
-    shares_threads = False  # whether its kernels make do with what `workers.kernel_threads` gives them
+    frees_the_gil = False  # whether a whole step is one call, on the threads that `kernel_threads` gives it
     splices_frames = True  # whether a step's kernels take all that one output reads as one row
 
     @property

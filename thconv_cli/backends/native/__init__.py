@@ -13,7 +13,7 @@ from ..step import Instruction, Ring, Step
 
 class NativeBackend(Backend):
     name = "native"
-    shares_threads = True
+    frees_the_gil = True
     splices_frames = False
 
     def __init__(self, algorithm: str = "auto", num_threads: int = 1, precision: str = "float") -> None:

@@ -13,14 +13,20 @@ from ...errors import Option, ThconvError
 from ...formats.limits import MAX_ELEMENTS, check_limit
 from ...walk import Skip, Work
 from ..compiled.model import Model
+from ..graph.schedule import Schedule
 from ..ivectors import OnlineIvectors, PushedIvectors
 from ..live.stepper import RECURRENT_STREAMS, Move, Stepper
 from ..offline.chunks import Chunk, Cutting, LoopedOptions, XvectorOptions, even_chunk_size
 from ..offline.runner import Task, run_side_by_side
+from ..ops.base import Graph
+from ..ops.convolution import ConvOp
 from .checks import check_can_loop, check_gives_xvectors
 from .ivectors import IvectorTables
 
 _RECURRENT_BATCH_FRAMES = 400 * RECURRENT_STREAMS
+# Streams measured up to 1.4 times as fast as the offline executor on recipes' networks, but 0.6 times on
+# convolutions with a few filters. They also compute the repeated edge frames, all through a wide context.
+_FEWEST_FILTERS, _MOST_CONTEXT = 32, 128
 
 
 class Utterance(NamedTuple):
@@ -31,8 +37,9 @@ class Utterance(NamedTuple):
 class Job:
     """What one of Kaldi's programs does with a network. It keeps the weights only as the kernels pack them.
 
-    Chunks that are alike run on the offline executor. Looped and recurrent ones, which gain from running
-    beside others of any length, run as streams.
+    Looped and recurrent chunks, which gain from running beside others of any length, run as streams. So do
+    most others on the native kernels, where no Python then runs between layers. The rest run on the offline
+    executor, those that are alike side by side.
     """
 
     def __init__(self, model: Model, cutting: Cutting) -> None:
@@ -48,7 +55,11 @@ class Job:
             graph, schedule = model.optimised, model.schedule
         self._schedule, self.backend, self.batching = schedule, model.backend, model.backend.batching
         self._run: Callable[[Sequence[Task]], None]
-        if is_looped or schedule.is_recurrent:
+        if (
+            is_looped
+            or schedule.is_recurrent
+            or (self.backend.frees_the_gil and _suits_streams(graph, schedule))
+        ):
             steps = model.step_program(graph, schedule)
             self._run, extent = partial(run_as_streams, Stepper(steps, model.backend)), steps.extent
         else:
@@ -59,7 +70,7 @@ class Job:
             self.batching = Batching(
                 _RECURRENT_BATCH_FRAMES * self.values_a_frame if schedule.is_recurrent else 0,
                 overlaps=False,
-                num_threads=self.backend.num_threads if self.backend.shares_threads else 1,
+                num_threads=self.backend.num_threads if self.backend.frees_the_gil else 1,
             )
         model.weights.seal()
 
@@ -116,6 +127,13 @@ class Job:
                 f"but needs {self._fewest_frames}: give "
                 f"{Option('min_chunk_size', self._fewest_frames)} or more"
             )
+
+
+def _suits_streams(graph: Graph, schedule: Schedule) -> bool:
+    models = (node.op.model for node in graph.values() if isinstance(node.op, ConvOp))
+    if any(model.height_out > 1 and model.num_filters_out < _FEWEST_FILTERS for model in models):
+        return False
+    return bool(schedule.step and schedule.reach and sum(schedule.reach) <= _MOST_CONTEXT)
 
 
 def _weighted_mean(rows: np.ndarray, chunks: list[Chunk]) -> np.ndarray:
