@@ -15,14 +15,14 @@ from hypothesis import strategies as st
 
 from tests.commands.test_processes import PATIENCE, receive, started
 from tests.folder.helpers import xvector_network
-from thconv_cli import ThconvError, read_network, write_object
+from thconv_cli import ThconvError, init_network, read_network, write_object
 from thconv_cli.backends import workers
 from thconv_cli.backends.batching import Batching
 from thconv_cli.backends.isa import available_isas
 from thconv_cli.network.job.job import Job
 from thconv_cli.walk import Skip, Walk, Work
 
-from .helpers import recipe_like, save
+from .helpers import RECIPE_LIKE, assert_close, on_the_offline_executor, recipe_like, save
 
 pytestmark = pytest.mark.skipif(not available_isas(), reason="the C kernels were not built")
 
@@ -77,6 +77,21 @@ def test_the_bytes_are_those_of_one_thread(thconv, models, model, options):
     one, two, five = (thconv(*command, f"--num-threads={n}") for n in (1, 2, 5))
     assert one.stdout == two.stdout == five.stdout and len(one.stdout) > 500_000
     assert "Done 11 utterances, failed for 1" in five.stderr
+
+
+@pytest.mark.parametrize(("filters", "is_one_call"), [(32, True), (8, False)])
+def test_a_plain_job_is_one_call_unless_its_convolutions_are_narrow(
+    workdir, rng, monkeypatch, filters, is_one_call
+):
+    config = RECIPE_LIKE["cnn"].replace("out=32", f"out={filters}", 1).replace("in=32", f"in={filters}", 1)
+    Path("final.config").write_text(config)
+    feats, ivector = rng.standard_normal((2000, 16), np.float32), np.ones(4, np.float32)
+    one, five = (init_network("final.config", num_threads=n) for n in (1, 5))
+    wanted = on_the_offline_executor(one, feats, ivector)
+    monkeypatch.delattr(f"thconv_cli.backends._kernels.{'apply' if is_one_call else 'run_step'}")
+    assert_close(alone := one.compute(feats, ivector), wanted, 1e-5)
+    results = five.compute_all(dict.fromkeys("abcdefg", feats), ivectors=dict.fromkeys("abcdefg", ivector))
+    assert [rows.tobytes() for _, rows in results] == [alone.tobytes()] * 7
 
 
 def test_xvectors_are_those_of_one_thread(workdir, rng):
@@ -147,6 +162,24 @@ def test_results_skips_and_faults_come_as_from_one_thread(kinds, num_threads, bu
         found.append(str(error))
     wanted = [number for number in range(end) if kinds[number] == "good"]
     assert found == wanted + [f"utt{end}: it fails"] * (end < len(kinds))
+
+
+@pytest.mark.parametrize("most", [0, 2])
+def test_a_system_that_has_too_few_threads_still_does_each_batch_once(monkeypatch, most):
+    start, computed = threading.Thread.start, []
+
+    def limited(thread):
+        if len(our_threads()) >= most:
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    def compute(number):
+        computed.append(number)
+        threading.Event().wait(0.001)
+        return np.array(number)
+
+    monkeypatch.setattr(threading.Thread, "start", limited)
+    assert [int(result) for _, result in walked(compute, range(30), 5)] == sorted(computed) == [*range(30)]
 
 
 def test_a_callers_own_error_comes_after_the_results_before_it():

@@ -3,10 +3,11 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future
+    from concurrent.futures import Executor, Future
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -72,8 +73,7 @@ class Workers:
         try:
             for number, (batch, size) in enumerate(batches):
                 if batch:
-                    self._unfinished.add(number)
-                    started.append(pool.submit(self._run, compute, batch, number))
+                    started.append(self._start(pool, partial(compute, batch), number))
                     sizes.append(size)
                 while started and (self._is_full(sizes) or _comes_first(started[0], is_ready)):
                     sizes.popleft()
@@ -91,12 +91,30 @@ class Workers:
             return len(sizes) > count
         return len(sizes) >= _MOST_BATCHES * count or sum(sizes) >= _MOST_VALUES * count
 
-    def _run(self, compute: Callable[[list[_Item]], _Result], batch: list[_Item], number: int) -> _Result:
-        _own.workers, _own.number = self, number
+    def _start(self, pool: "Executor", compute: Callable[[], _Result], number: int) -> "Future[_Result]":
+        """If the system has no more threads to give, as under a job's limits, the caller's thread computes."""
+        from concurrent.futures import Future
+
+        result, unclaimed = Future[_Result](), {number: compute}
+
+        def run(kept: type[BaseException]) -> None:
+            if own := unclaimed.pop(number, None):  # the pool queues it even if it cannot start a thread
+                _own.workers, _own.number = self, number
+                try:
+                    settle = partial(result.set_result, own())
+                except kept as error:
+                    settle = partial(result.set_exception, error)
+                finally:
+                    _own.workers = None
+                    self._unfinished.remove(number)
+                settle()
+
+        self._unfinished.add(number)
         try:
-            return compute(batch)
-        finally:
-            self._unfinished.remove(number)
+            pool.submit(run, BaseException)
+        except RuntimeError:
+            run(Exception)  # Ctrl-C must not wait for its turn
+        return result
 
 
 def _comes_first(result: "Future[_Result]", is_ready: IsReady) -> bool:
