@@ -92,7 +92,7 @@ class Workers:
         return len(sizes) >= _MOST_BATCHES * count or sum(sizes) >= _MOST_VALUES * count
 
     def _start(self, pool: "Executor", compute: Callable[[], _Result], number: int) -> "Future[_Result]":
-        """If the system has no more threads to give, as under a job's limits, the caller's thread computes."""
+        """If the system has no more threads to give, as under a job's limits, the caller's computes."""
         from concurrent.futures import Future
 
         result, unclaimed = Future[_Result](), {number: compute}

@@ -91,7 +91,9 @@ class Simulation:
         with ExitStack() as closer:
             speakers = closer.enter_context(read_table(spk2utt, "tokens"))
             files = closer.enter_context(open_lookup(audio, "audio"))
-            return Derived(audio, found(), lambda: None, closer.pop_all())
+            return Derived(
+                audio, found(), lambda: None, closer.pop_all(), [speakers.is_ready, files.is_ready]
+            )
 
     def work(self) -> Work:
         job, bytes_a_frame = self.job, 2 * self.front_end.features.window_shift
