@@ -18,6 +18,11 @@ from thconv_cli.network.job.ivectors import IvectorTables
 pytestmark = pytest.mark.skipif(not available_isas(), reason="the C kernels were not built")
 
 
+@pytest.fixture(autouse=True)
+def even_small_batches_go_to_threads(monkeypatch):
+    monkeypatch.setattr("thconv_cli.backends.workers._FEWEST_VALUES", 0)
+
+
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
@@ -74,11 +79,13 @@ def test_one_speakers_utterances_pass_through_the_network_at_the_same_time(recor
         ("ark:-", "{0} "),
         ("--spk2utt=ark:spk2utt ark:-", "{0} "),
         ("--spk2utt=ark:- scp:wav.scp", "{0} {0}\n"),
-        ("--segments=- scp:wav.scp", "{0} {0} 0 0.3\n"),
+        ("--segments=- scp:wav.scp", "{0} {0} 0 -1\n"),
     ],
 )
-def test_a_writer_who_waits_for_each_answer_gets_it(recordings, thconv, program, inputs, question):
+def test_a_writer_who_waits_for_each_answer_gets_it(recordings, thconv, soundfile, program, inputs, question):
     write("spk2utt", "one a\ntwo b\n")
+    for key in "ab":  # long enough to be worth a thread
+        soundfile.write(f"{key}.wav", speech(30, seed=ord(key)), RATE)
     command = "compute-audio", "vosk", *inputs.split(), "ark:-"
     with started(*program, *command, "--num-threads=2", stdin=PIPE) as process:
         for key in "ab":

@@ -39,6 +39,11 @@ def no_thread_is_left():
     assert not our_threads()
 
 
+@pytest.fixture(autouse=True)
+def even_small_batches_go_to_threads(monkeypatch):
+    monkeypatch.setattr("thconv_cli.backends.workers._FEWEST_VALUES", 0)
+
+
 @pytest.fixture
 def models(workdir, rng):
     """cnn.raw and lstm.raw, and the tables feats, ivectors and online for them."""
@@ -182,6 +187,22 @@ def test_a_system_that_has_too_few_threads_still_does_each_batch_once(monkeypatc
     assert [int(result) for _, result in walked(compute, range(30), 5)] == sorted(computed) == [*range(30)]
 
 
+def test_a_small_batch_stays_on_the_callers_thread(workdir, monkeypatch):
+    monkeypatch.undo()
+    compute, is_main = Job.compute, {}
+
+    def noting(job, batch):
+        is_main[len(batch[0].feats)] = threading.current_thread() is threading.main_thread()
+        return compute(job, batch)
+
+    monkeypatch.setattr(Job, "compute", noting)
+    feats = {"a": np.ones((500, 16)), "b": np.ones((10, 16)), "c": np.ones((400, 16))}
+    results = recipe_like(workdir, "cnn", num_threads=2).compute_all(
+        feats, ivectors=dict.fromkeys(feats, [1] * 4)
+    )
+    assert list(dict(results)) == list(feats) and is_main == {500: False, 10: True, 400: False}
+
+
 def test_a_callers_own_error_comes_after_the_results_before_it():
     results = walked(np.array, (6 // n for n in (3, 2, 0)), 4)
     assert [next(results)[0], next(results)[0]] == ["utt2", "utt3"]
@@ -283,7 +304,7 @@ def test_a_fault_follows_the_results_before_it(thconv, models):
 def test_a_writer_who_waits_for_each_answer_gets_it(thconv, program, models, model):
     command = "compute", "--ivectors=ark:ivectors", model, "ark:-", "ark:-"
     with started(*program, *command, "--num-threads=3", stdin=PIPE) as process:
-        for keys in (["utt01"], ["utt03", "utt04"], ["utt07", "utt09"]):  # utt04 is skipped
+        for keys in (["utt01"], ["utt00", "utt04"], ["utt05", "utt09"]):  # utt04 is skipped
             save("some", {key: models[key] for key in keys})
             answer = thconv(*command, stdin=(question := Path("some").read_bytes())).stdout
             process.stdin.write(question)

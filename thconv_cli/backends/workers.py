@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
@@ -15,6 +16,8 @@ IsReady: TypeAlias = Callable[[float], bool]  # whether more input is here, or c
 
 # While a long batch holds up the output, the other threads go on with short ones, up to this much for each.
 _MOST_BATCHES, _MOST_VALUES = 4, 1 << 23
+# A smaller batch is mostly Python, and threads that took turns at the GIL measured 1.8 times slower than one.
+_FEWEST_VALUES = 1 << 14
 _FIRST_WAIT, _LONGEST_WAIT = 0.001, 0.1  # seconds
 
 
@@ -73,7 +76,8 @@ class Workers:
         try:
             for number, (batch, size) in enumerate(batches):
                 if batch:
-                    started.append(self._start(pool, partial(compute, batch), number))
+                    is_small = self._num_threads > 1 and size < _FEWEST_VALUES
+                    started.append(self._start(None if is_small else pool, partial(compute, batch), number))
                     sizes.append(size)
                 while started and (self._is_full(sizes) or _comes_first(started[0], is_ready)):
                     sizes.popleft()
@@ -91,8 +95,10 @@ class Workers:
             return len(sizes) > count
         return len(sizes) >= _MOST_BATCHES * count or sum(sizes) >= _MOST_VALUES * count
 
-    def _start(self, pool: "Executor", compute: Callable[[], _Result], number: int) -> "Future[_Result]":
-        """If the system has no more threads to give, as under a job's limits, the caller's computes."""
+    def _start(
+        self, pool: "Executor | None", compute: Callable[[], _Result], number: int
+    ) -> "Future[_Result]":
+        """The caller's own thread computes it if there is no pool, or the system has no more threads."""
         from concurrent.futures import Future
 
         result, unclaimed = Future[_Result](), {number: compute}
@@ -110,10 +116,10 @@ class Workers:
                 settle()
 
         self._unfinished.add(number)
-        try:
-            pool.submit(run, BaseException)
-        except RuntimeError:
-            run(Exception)  # Ctrl-C must not wait for its turn
+        with suppress(RuntimeError):
+            if pool and pool.submit(run, BaseException):
+                return result
+        run(Exception)  # Ctrl-C must not wait for its turn
         return result
 
 
