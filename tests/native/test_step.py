@@ -12,6 +12,7 @@ from tests.strategies import normal, rngs
 from thconv_cli.backends import get_backend
 from thconv_cli.backends.kernel import Epilogue
 from thconv_cli.backends.step import Given, Loop, Product, Read, Ring, RowOp, StepPass, Sum
+from thconv_cli.network.ops.lstm import LstmCell
 from thconv_cli.plan.frames import compile_for_frames
 from thconv_cli.plan.model import ConvolutionModel
 
@@ -30,7 +31,7 @@ def row_functions(rng, width):
         lambda ops, x, y: ops.take(y, order, -1),
         lambda ops, x, y: y @ weights,
         lambda ops, x, y: y[..., width // 2 :],
-        lambda ops, x, y: ops.lstm_cell(ops.concat([x, y, 9 * x, -y, x - y], -1), peepholes),
+        lambda ops, x, y: LstmCell(peepholes).apply(ops, ops.concat([x, y, 9 * x, -y, x - y], -1), peepholes),
     ]
 
 

@@ -102,16 +102,6 @@ class ArrayOps:
         y -= np.log(np.exp(y).sum(-1, keepdims=True))
         return y
 
-    def lstm_cell(self, x: Array, peepholes: Array) -> Array:
-        """Kaldi's LstmNonlinearity: from columns [i, f, g, o, last cell], and perhaps 3 masks, to [c, m]."""
-        size = peepholes.shape[1]
-        i, f, g, o, last = (x[..., start : start + size] for start in range(0, 5 * size, size))
-
-        def gate(number: int, total: Array, cell: Array) -> Array:
-            value = self.sigmoid(total + peepholes[number : number + 1] * cell)
-            return (
-                value * x[..., 5 * size + number : 5 * size + number + 1] if x.shape[-1] > 5 * size else value
-            )
-
-        cell = gate(1, f, last) * last + gate(0, i, last) * self.tanh(g)
-        return self.concat([cell, gate(2, o, cell) * self.tanh(cell)], -1)
+    def add_product(self, x: Array, a: Array, b: Array, factor: float = 1.0) -> Array:
+        """x + factor * a * b."""
+        return x + (a * b if factor == 1 else a * b * factor)

@@ -120,30 +120,39 @@ class ArrayStep:
 
     def _loop(self, loop: Loop, pools: dict[int, Array], indexes: dict) -> Array:
         """Arrays are (time, stream, column), in the order in which the loop meets the times."""
-        ops, ring, width = self._ops, self._rings[loop.ring], loop.width
+        ops, ring, width, (*body, last) = self._ops, self._rings[loop.ring], loop.width, loop.body
         outer = {read: self._gathered(pools[read.ring], indexes[loop.ring, read]) for read in set(loop.reads)}
-        recent, results = self._gathered(pools[loop.ring], indexes["recent", loop.ring]), []
+        selectors = {i.reads[0] for i in body if isinstance(i, RowOp) and i.selects} & outer.keys()
+        choices = {read: outer[read] != 0 for read in selectors}
+        before = self._gathered(pools[loop.ring], indexes["recent", loop.ring])
+        kept = {read.ring: self._rings[read.ring] for read in last.reads}
+        recent = {number: before[..., own.column :][..., : own.dim] for number, own in kept.items()}
+        results: dict[int, list[Array]] = {number: [] for number in kept}
 
-        def rows(read: Read) -> Array:
+        def rows(read: Read, selects: bool) -> Array:
             if read in outer:
-                return outer[read][first : first + width].reshape(width, recent.shape[1], -1)
-            parts, source = [], self._rings[read.ring]
-            for delay in (abs(offset) // ring.step for offset in read.offsets):
-                past = recent[len(recent) - delay :][:width, :, source.column or 0 :][..., : source.dim]
-                parts.append(past if delay else values[read.ring])
+                return (choices if selects else outer)[read][first : first + width].reshape(
+                    width, before.shape[1], -1
+                )
+            delays = (abs(offset) // ring.step for offset in read.offsets)
+            parts = [
+                recent[read.ring][len(before) - delay :][:width] if delay else values[read.ring]
+                for delay in delays
+            ]
             return ops.concat(parts, -1) if parts[1:] else parts[0]
 
         for first in range(0, len(next(iter(outer.values()))), width):  # noqa: B007 (`rows` reads it)
             values: dict[int, Array] = {}
-            for instruction in loop.body:
-                values[instruction.ring] = self._apply(
-                    instruction, [rows(read) for read in instruction.reads]
+            for i in body:
+                selects = isinstance(i, RowOp) and i.selects
+                values[i.ring] = self._apply(
+                    i, [rows(read, selects and not n) for n, read in enumerate(i.reads)]
                 )
-            results.append(values[loop.ring])
-            recent = ops.concat([recent[width:], results[-1]], 0) if len(recent) > width else results[-1]
-        return self._gathered(
-            ops.concat(results or [recent], 0).reshape(-1, ring.dim), indexes["results", loop.ring]
-        )
+            for number, past in recent.items():
+                results[number].append(new := values[number])
+                recent[number] = ops.concat([past[width:], new], 0) if len(past) > width else new
+        joined = self._apply(last, [ops.concat(results[number] or [recent[number]], 0) for number in kept])
+        return self._gathered(joined.reshape(-1, ring.dim), indexes["results", loop.ring])
 
 
 class _Plan:

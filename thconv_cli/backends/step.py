@@ -69,6 +69,7 @@ class RowOp(NamedTuple):
     reads: tuple[Read, ...]
     function: Callable[..., Array]
     arrays: dict[str, np.ndarray]
+    selects: bool = False  # whether its first read only chooses between others, and so may come as booleans
 
 
 class Sum(NamedTuple):
@@ -79,7 +80,9 @@ class Sum(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """A recurrence. The body runs on `width` rows of each stream at a time, and ends by writing `ring`."""
+    """A recurrence. The body runs on `width` rows of each stream at a time, and ends by appending
+    the rings that have a `column`, which gives `ring`.
+    """
 
     ring: int
     body: tuple[Product | RowOp, ...]

@@ -10,7 +10,8 @@ enum row_operation {
     ROW_EXP,
     ROW_LOG,
     ROW_SQRT,
-    ROW_TANH, /* of a */
+    ROW_TANH,
+    ROW_SIGMOID, /* of a */
     ROW_ADD,
     ROW_SUBTRACT,
     ROW_MULTIPLY,
@@ -20,7 +21,6 @@ enum row_operation {
     ROW_SUM,
     ROW_LARGEST, /* of a's row */
     ROW_TAKE,    /* a at the columns b */
-    ROW_LSTM,    /* of a, with the peepholes b */
 };
 
 /* Row (i, j) starts at data[i * outer + j * inner]. An input of width 1 stands for all columns. */

@@ -49,6 +49,7 @@ INLINE vf32 value_by_value(const enum row_operation operation, vf32 a, vf32 b, v
     switch (operation) {
     case ROW_EXP:      return exponential(a);
     case ROW_TANH:     return hyperbolic_tangent(a);
+    case ROW_SIGMOID:  return sigmoid(a);
     case ROW_ADD:      return a + b;
     case ROW_SUBTRACT: return a - b;
     case ROW_MULTIPLY: return a * b;
@@ -104,25 +105,6 @@ static void take(const struct rows *r)
     }
 }
 
-/* From [i, f, g, o, last cell] and perhaps three masks, to [c, m]. */
-static void lstm_cell(const struct rows *r)
-{
-    ptrdiff_t size = r[0].width / 2;
-    const float *masks = r[1].width > 5 * size ? r[1].data + 5 * size : (const float[]){1, 1, 1};
-    for (ptrdiff_t k = 0, count = size; count > 0; k += LANES, count -= LANES) {
-        vf32 x[5], peepholes[3];
-        FOR_UNROLLED(j, 5)
-            x[j] = load_some(r[1].data + j * size + k, count);
-        FOR_UNROLLED(j, 3)
-            peepholes[j] = load_some(r[2].data + j * size + k, count);
-        vf32 cell = masks[1] * sigmoid(x[1] + peepholes[1] * x[4]) * x[4] +
-                    masks[0] * sigmoid(x[0] + peepholes[0] * x[4]) * hyperbolic_tangent(x[2]);
-        store_some(r[0].data + k, cell, count);
-        store_some(r[0].data + size + k,
-                   masks[2] * sigmoid(x[3] + peepholes[2] * cell) * hyperbolic_tangent(cell), count);
-    }
-}
-
 static void run_row(enum row_operation operation, const struct rows *r)
 {
 #define MAP(constant)         \
@@ -132,11 +114,10 @@ static void run_row(enum row_operation operation, const struct rows *r)
     // clang-format off
     switch (operation) {
     MAP(ROW_COPY) MAP(ROW_EXP) MAP(ROW_LOG) MAP(ROW_SQRT) MAP(ROW_TANH) MAP(ROW_ADD) MAP(ROW_SUBTRACT)
-    MAP(ROW_MULTIPLY) MAP(ROW_DIVIDE) MAP(ROW_MAXIMUM) MAP(ROW_WHERE)
+    MAP(ROW_SIGMOID) MAP(ROW_MULTIPLY) MAP(ROW_DIVIDE) MAP(ROW_MAXIMUM) MAP(ROW_WHERE)
     case ROW_SUM:     *r[0].data = sum_of_row(r[1]); break;
     case ROW_LARGEST: *r[0].data = largest_of_row(r[1]); break;
     case ROW_TAKE:    take(r); break;
-    case ROW_LSTM:    lstm_cell(r); break;
     }
     // clang-format on
 }

@@ -41,7 +41,7 @@ static const void *borrow_table(struct loans *loans, PyObject *object, char form
 
 static bool widths_fit(enum row_operation operation, const struct operand *o)
 {
-    ptrdiff_t width = o[0].width, cells = width / 2;
+    ptrdiff_t width = o[0].width;
     bool fit = width > 0 && o[1].width > 0;
     switch (operation) {
     case ROW_SUM:
@@ -49,8 +49,6 @@ static bool widths_fit(enum row_operation operation, const struct operand *o)
         return fit;
     case ROW_TAKE:
         return fit && o[2].width == width;
-    case ROW_LSTM:
-        return fit && o[2].width == 3 * cells && (o[1].width == 5 * cells || o[1].width == 5 * cells + 3);
     default:
         for (int k = 1; k <= 1 + (operation >= ROW_ADD) + (operation == ROW_WHERE); k++)
             fit &= o[k].width == 1 || o[k].width == width;
@@ -62,7 +60,7 @@ static bool rows_are_sound(struct program *p, const struct instruction *in, ptrd
 {
     for (const struct row_instruction *op = p->row_code + in->first; op < p->row_code + in->first + in->count;
          op++) {
-        if (!lies_in(op->operation, 0, ROW_LSTM) || op->num_outer < 1 || op->num_inner < 1 ||
+        if (!lies_in(op->operation, 0, ROW_TAKE) || op->num_outer < 1 || op->num_inner < 1 ||
             !widths_fit(op->operation, op->operands) ||
             (op->operands->space != TEMPORARY && op->operands->space != RESULT))
             return false;

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 OPERATIONS = (
-    *("copy", "exp", "log", "sqrt", "tanh", "add", "subtract", "multiply", "divide", "maximum", "where"),
-    *("sum", "largest", "take", "lstm"),
+    *("copy", "exp", "log", "sqrt", "tanh", "sigmoid", "add", "subtract", "multiply", "divide", "maximum"),
+    *("where", "sum", "largest", "take"),
 )
 TEMPORARY, CONSTANTS, RESULT, FIRST_READ = range(4)
 _LINE = 16  # floats

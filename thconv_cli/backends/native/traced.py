@@ -41,8 +41,8 @@ class _TracedOps(ArrayOps):
     def where(self, mask: "Traced", x: Any, otherwise: Any) -> "Traced":
         return mask.mapped("where", [mask, x, otherwise])
 
-    def lstm_cell(self, x: "Traced", peepholes: np.ndarray) -> "Traced":
-        return x.by_rows("lstm", 2 * peepholes.shape[1], peepholes.ravel())
+    def sigmoid(self, x: "Traced") -> "Traced":
+        return x.mapped("sigmoid", [x])
 
 
 class Traced(NDArrayOperatorsMixin):

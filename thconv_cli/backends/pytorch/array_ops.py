@@ -67,7 +67,7 @@ class TorchArrayOps(ArrayOps):
         return x.relu() if floor == 0 else x.clamp(min=floor)
 
     def where(self, mask: Tensor, x: Tensor, otherwise: Tensor | float) -> Tensor:
-        return torch.where(mask != 0, x, otherwise)
+        return torch.where(mask if mask.dtype == torch.bool else mask != 0, x, otherwise)
 
     def largest(self, x: Tensor) -> Tensor:
         return x.amax(-1)
@@ -90,13 +90,5 @@ class TorchArrayOps(ArrayOps):
     def log_softmax(self, x: Tensor) -> Tensor:
         return x.log_softmax(-1)
 
-    def lstm_cell(self, x: Tensor, peepholes: Tensor) -> Tensor:
-        """In ten calls. torch's own fused cell has no peepholes."""
-        size = peepholes.shape[1]
-        parts, masks = x[..., : 5 * size].unflatten(-1, (5, size)), x[..., 5 * size :, None]
-        last = parts[..., 4, :]
-        gates = parts[..., :2, :].addcmul(peepholes[:2], last[..., None, :]).sigmoid()
-        i, f = (gates * masks[..., :2, :] if masks.shape[-2] else gates).unbind(-2)
-        cell = (f * last).addcmul(i, parts[..., 2, :].tanh())
-        output = parts[..., 3, :].addcmul(peepholes[2], cell).sigmoid() * cell.tanh()
-        return torch.cat([cell, output * masks[..., 2, :] if masks.shape[-2] else output], -1)
+    def add_product(self, x: Tensor, a: Tensor, b: Tensor, factor: float = 1.0) -> Tensor:
+        return x.addcmul(a, b, value=factor)

@@ -19,7 +19,7 @@ from ..step import Instruction, Ring, Step
 from .array_ops import TorchArrayOps
 from .device import is_full
 from .graphs import CapturedStep
-from .passes import choose_form
+from .passes import Products, choose_form
 from .settings import borrowed_settings
 
 # The widest matrix of a batch may take this share of a GPU's free memory, up to 256 MB: 26,000 frames of a
@@ -143,6 +143,10 @@ class TorchKernel(Kernel):
                 params = params * backend.upload(scale)[:, None]
             bias, scale, offset, floor = offset + (0 if bias is None else bias * scale), None, None, offset
         self._weights = self._form.weights(params)
+        is_plain = epilogue.residual_first and epilogue.residual_scale == 1 and bias is None
+        self._starts_from_residual = (
+            is_plain and isinstance(self._form, Products) and computation.height_out == 1
+        )
         self._bias, self._scale, self._offset, self._floor = (
             None if vector is None else backend.upload(vector) for vector in (bias, scale, offset, floor)
         )
@@ -151,7 +155,10 @@ class TorchKernel(Kernel):
         self, x: Tensor, num_images: int, *, residual: Tensor | None = None, add_to: Tensor | None = None
     ) -> Tensor:
         with self._running():
-            y = self._form.forward(x, self._weights, self._bias, num_images)
+            start = self._bias
+            if residual is not None and self._starts_from_residual:
+                start, residual = residual, None
+            y = self._form.forward(x, self._weights, start, num_images)
             if residual is not None and self._epilogue.residual_first:
                 y.add_(residual, alpha=self._epilogue.residual_scale)
                 residual = None

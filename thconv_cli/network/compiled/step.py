@@ -14,7 +14,7 @@ from ..graph.nodes import INPUT, IVECTOR, OUTPUT
 from ..graph.schedule import Schedule
 from ..ops.base import Graph, Node
 from ..ops.convolution import ConvOp
-from ..ops.frame_ops import Append, DimRange, FrameOp, Identity, in_blocks
+from ..ops.frame_ops import Append, DimRange, Failover, FrameOp, Identity, in_blocks
 from ..ops.scan import Scan
 from ..ops.time_ops import Attention, Ones, Phase, Pool
 from ..ops.times import FAR, FOREVER, NEVER, Edge, Grid
@@ -151,7 +151,11 @@ class _Compiler:
                 return RowOp(number, taps, partial(_attend, op), {})
             case FrameOp():
                 return RowOp(
-                    number, tuple(reads[:1] if isinstance(op, DimRange) else reads), op.apply, op.constants
+                    number,
+                    tuple(reads[:1] if isinstance(op, DimRange) else reads),
+                    op.apply,
+                    op.constants,
+                    isinstance(op, Failover),
                 )
         return RowOp(number, tuple(reads), Identity().apply, {})  # its read does the rounding of time
 

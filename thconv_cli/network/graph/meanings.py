@@ -22,7 +22,6 @@ from ..ops.frame_ops import (
     DimRange,
     GruCell,
     Identity,
-    LstmCell,
     Moments,
     Normalize,
     Permute,
@@ -32,6 +31,7 @@ from ..ops.frame_ops import (
     Statistics,
     SumBlock,
 )
+from ..ops.lstm import LstmCell
 from ..ops.time_ops import Attention, Ones, Pool, Round
 
 _LEAST_SCALE = 1e-4  # ScaleAndOffsetComponent keeps its scales this far from zero

@@ -5,14 +5,16 @@ A TDNN-F layer of seven nodes (linear, affine, ReLU, batch-norm, dropout, scale,
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import compress
+from itertools import accumulate, compress
 
 import numpy as np
 
 from ...backends.kernel import Epilogue
 from ..ops.base import Graph, Node, Op
 from ..ops.convolution import ConvOp
-from ..ops.frame_ops import Activation, Append, Identity, Normalize, ScaleOffset, Sum
+from ..ops.frame_ops import Activation, Append, DimRange, Identity, IfDefined, Normalize, ScaleOffset, Sum
+from ..ops.lstm import LstmCell, LstmOutput, LstmState
+from ..ops.time_ops import Ones
 from ..ops.times import Edge
 from .nodes import constant_nodes, count_readers, cycles, depth_first, without_dead_nodes
 
@@ -26,8 +28,11 @@ def optimise(graph: Graph) -> Graph:
     for rule in (
         _skip_identities,
         _absorb_scales,
+        _halve_lstm,
+        _take_part,
         _split_in_cycle,
         *splitting[1:],
+        _absorb_decay,
         _fuse_into_source,
         *splitting,
     ):
@@ -85,11 +90,75 @@ def _absorb_scales(graph: _Rewriting, node: Node) -> Node | None:
     weights, edges = list(node.op.weights), list(node.edges)
     for place, edge in enumerate(node.edges):
         source = graph.source(edge)
-        match source.op:
-            case ScaleOffset(scale=np.ndarray(size=1) as scale, offset=None):
-                weights[place] *= scale.item()
-                edges[place] = _past(edge, source)
+        if (factor := _factor(source)) is not None:
+            weights[place] *= factor
+            edges[place] = _past(edge, source)
     return replace(node, op=Sum(tuple(weights)), edges=tuple(edges))
+
+
+def _factor(node: Node) -> float | None:
+    """What the node multiplies its input by, if that is all that it does."""
+    match node.op:
+        case ScaleOffset(scale=np.ndarray(size=1) as scale, offset=None):
+            return scale.item()
+    return None
+
+
+def _halve_lstm(graph: _Rewriting, node: Node) -> Node | None:
+    """A cell reads the parts of its input where they lie, and gives its two results apart."""
+    if not isinstance(node.op, LstmCell) or not isinstance(
+        (append := graph.source(node.edges[0])).op, Append
+    ):
+        return None
+    size, peepholes = node.dim // 2, node.op.weight
+    if [graph.source(edge).dim for edge in append.edges] not in ([4 * size, size], [4 * size, size, 3]):
+        return None
+    gates, last, *masks = (edge.shifted(node.edges[0].shift) for edge in append.edges)
+    if masks and _factor(mask := graph.source(masks[0])) == 1:
+        ones = graph.source(mask.edges[0])
+        masks *= ones.op != Ones(3) or bool(ones.edges)
+    cell = graph.add(Node(f"{node.name}/cell", LstmState(peepholes[:2]), (gates, last, *masks), size))
+    output = graph.add(Node(f"{node.name}/output", LstmOutput(peepholes[2:]), (gates, cell, *masks), size))
+    return replace(node, op=Append(), edges=(cell, output))
+
+
+def _take_part(graph: _Rewriting, node: Node) -> Node | None:
+    """In a cycle, the columns of Append(a, b) that are a, perhaps scaled, come from a itself."""
+    if not isinstance(node.op, DimRange) or graph.rates[node.name] <= _AT_ONCE:
+        return None
+    edge = node.edges[0]
+    if (factor := _factor(scaled := graph.source(edge))) is not None:
+        edge = _past(edge, scaled)
+    parts = [part.shifted(edge.shift) for part in graph.source(edge).edges]
+    dims = [graph.source(part).dim for part in parts]
+    places = list(zip(accumulate(dims, initial=0), dims, strict=False))
+    if not isinstance(graph.source(edge).op, Append) or (node.op.start, node.dim) not in places:
+        return None
+    own = parts.pop(places.index((node.op.start, node.dim)))
+    part = replace(node, op=DimRange(0, node.dim), edges=(own, *parts))
+    if factor is None:
+        return part
+    return replace(node, op=scaled.op, edges=(graph.add(replace(part, name=f"{node.name}/part")),))
+
+
+def _absorb_decay(graph: _Rewriting, node: Node) -> Node | None:
+    """A cell or a layer that reads IfDefined(Scale(c, a)) takes the factor into its weights."""
+    op, place = node.op, int(isinstance(node.op, LstmState))
+    if not isinstance(op, LstmState | ConvOp) or not isinstance(
+        (optional := graph.source(node.edges[place])).op, IfDefined
+    ):
+        return None
+    if (factor := _factor(scaled := graph.source(optional.edges[0]))) is None:
+        return None
+    unscaled = replace(optional, name=f"{node.name}/past", edges=(_past(optional.edges[0], scaled),))
+    edges = list(node.edges)
+    edges[place] = replace(edges[place], source=graph.add(unscaled).source)
+    op = (
+        LstmState(op.weight * factor, factor)
+        if isinstance(op, LstmState)
+        else replace(op, params=op.params * factor)
+    )
+    return replace(node, op=op, edges=tuple(edges))
 
 
 def _splice_frames(graph: _Rewriting, node: Node) -> Node | None:
@@ -134,11 +203,12 @@ def _split_by_rate(graph: _Rewriting, node: Node) -> Node | None:
             name, ConvOp.over_time([0], params, epilogue), (joined.shifted(shift),), node.dim, node.component
         )
 
-    params, name = node.op.params, f"{(node.fused or [node.name])[0]}/share"
+    # The bias goes with the early product, whose result a GPU can then add in as it multiplies.
+    params, bias, name = node.op.params, node.op.epilogue.bias, f"{(node.fused or [node.name])[0]}/share"
     early = graph.add(
-        product(name, compress(append.edges, is_early), params.compress(columns, 1), Epilogue())
+        product(name, compress(append.edges, is_early), params.compress(columns, 1), Epilogue(bias))
     )
-    epilogue = replace(node.op.epilogue, residual_scale=1.0, residual_first=True)
+    epilogue = replace(node.op.epilogue, bias=None, residual_scale=1.0, residual_first=True)
     late = product(node.name, compress(append.edges, ~is_early), params.compress(~columns, 1), epilogue)
     return replace(late, edges=(*late.edges, early), fused=node.fused)
 

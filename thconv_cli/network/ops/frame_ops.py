@@ -68,8 +68,14 @@ class Failover(FrameOp):
     def output_dim(self, input_dims: Sequence[int]) -> int:
         return input_dims[1]
 
-    def apply(self, backend: ArrayOps, present: Array, x: Array, otherwise: Array = 0.0) -> Array:
-        return backend.where(present, x, otherwise)
+    @property
+    def constants(self) -> dict[str, np.ndarray]:
+        return {"zero": np.zeros(1, np.float32)}
+
+    def apply(
+        self, backend: ArrayOps, present: Array, x: Array, *otherwise: Array, zero: Array = 0.0
+    ) -> Array:
+        return backend.where(present, x, otherwise[0] if otherwise else zero)
 
 
 class Switch(FrameOp):
@@ -222,22 +228,6 @@ class BlockAffine(FrameOp):
         blocks = weight.reshape(self.num_blocks, -1, weight.shape[1]).swapaxes(1, 2)
         products = in_blocks(x, weight.shape[1]).swapaxes(1, 2) @ blocks  # (time, block, image, column)
         return from_blocks(products.swapaxes(1, 2)) + bias
-
-
-class LstmCell(FrameOp):
-    """From the sums of the gates and the last cell, [i, f, g, o, c] and perhaps 3 masks, to [c, m]."""
-
-    weight: np.ndarray  # the peepholes of i, f and o
-
-    @property
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {"weight": self.weight}
-
-    def output_dim(self, input_dims: Sequence[int]) -> int:
-        return 2 * self.weight.shape[1]
-
-    def apply(self, backend: ArrayOps, x: Array, weight: Array) -> Array:
-        return backend.lstm_cell(x, weight)
 
 
 class GruCell(FrameOp):
