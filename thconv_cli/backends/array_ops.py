@@ -55,6 +55,11 @@ class ArrayOps:
     def concat(self, arrays: Sequence[Array], axis: int) -> Array:
         return self.contiguous(np.concatenate(arrays, axis))
 
+    def copy_all(self, pairs: Sequence[tuple[Array, Array]]) -> None:
+        """The one operation that writes: into the first of each pair, from the second."""
+        for target, source in pairs:
+            target[...] = source
+
     def split_rows(self, x: Array) -> Sequence[Array]:
         """Copies, so that no row keeps the others alive."""
         return [row.copy() for row in x]

@@ -52,6 +52,11 @@ class TorchArrayOps(ArrayOps):
     def upload_indexes(self, indexes: np.ndarray) -> Tensor:
         return _uploaded(indexes, self.device)
 
+    def copy_all(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
+        if pairs := [pair for pair in pairs if len(pair[0])]:
+            targets, sources = zip(*pairs, strict=True)
+            torch._foreach_copy_(targets, sources)
+
     def split_rows(self, x: Tensor) -> Sequence[Tensor]:
         return torch._foreach_mul(
             x.unbind(), 1

@@ -146,6 +146,6 @@ def run_as_streams(stepper: Stepper, tasks: Sequence[Task]) -> None:
         if isinstance(ivectors, np.ndarray):
             ivectors = PushedIvectors().then(0, ivectors)
         position, feats = stepper.start(window, outputs), task.feats[frames.start : frames.stop]
-        return Move(position, 0, position.limits, feats, frames.start - start, ivectors, task.store)
+        return Move(position, 0, position.limits, feats, frames.start - start, ivectors, task.place)
 
-    stepper.advance(list(map(move, tasks)), on_device=True)
+    stepper.advance(list(map(move, tasks)))

@@ -7,8 +7,8 @@ are cut into passes depends on that stream alone, and so do their bits on the na
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from itertools import accumulate
+from functools import lru_cache, partial
+from itertools import accumulate, pairwise
 from math import ceil
 from typing import NamedTuple
 
@@ -43,7 +43,8 @@ class Move(NamedTuple):
     """What a stream does in a push: go on until `num_rows` are out and then, given the `final` limits, end.
 
     `frames` start at time `first_frame`, and their first and last stand for all before and after.
-    `store` gets the new rows of the output, with the number of the first of them.
+    If there is a `place`, new rows are not returned. It is given them and the number of the first, and says
+    where on the device they belong.
     """
 
     position: Position
@@ -52,7 +53,7 @@ class Move(NamedTuple):
     frames: np.ndarray
     first_frame: int
     ivectors: IvectorRule | None
-    store: Callable[[int, Array], object]
+    place: Callable[[int, Array], tuple[Array, Array]] | None = None
 
 
 class _Part(NamedTuple):
@@ -72,12 +73,10 @@ class Stepper:
         self._backend, self._step = backend, backend.bind_step(program.rings, program.code)
         self._given = [instruction.ring for instruction in program.code if isinstance(instruction, Given)]
         self._frames_a_row = program.schedule.step or 1
-        self._part_frames = self._pass_frames = block_frames
+        self._most_part_frames, self._pass_frames = FOREVER, block_frames
         if program.schedule.is_recurrent:
-            self._part_frames = min(block_frames, _RECURRENT_PART)
-            self._pass_frames = self._part_frames * RECURRENT_STREAMS
-        elif self._batching.budget:
-            self._part_frames = self._batching.how_many(widest)
+            self._most_part_frames = min(block_frames, _RECURRENT_PART)
+            self._pass_frames = self._most_part_frames * RECURRENT_STREAMS
         self.limits = lru_cache(_MOST_LIMITS_KEPT)(program.limits)
         self.seconds: np.ndarray | None = None  # a profile: see StepPass
 
@@ -89,42 +88,47 @@ class Stepper:
         limits = Limits(none, none, []) if outputs is None else self.limits(window, outputs)
         return Position(limits, window.start // self._frames_a_row, limits.starts)
 
-    def advance(self, moves: Sequence[Move], on_device: bool = False) -> list[Position]:
-        """The new position of each. Streams share a pass as long as the backend's caps allow.
+    def advance(self, moves: Sequence[Move]) -> tuple[list[Position], list[list[np.ndarray]]]:
+        """The new position of each, and its new rows from each pass.
 
-        Rows are stored from the host, unless they are wanted `on_device`.
+        Streams share one as far as the caps allow.
         """
+        return self._batching.until_it_fits(partial(self._advance, moves))
 
-        def attempt(batching: Batching) -> list[Position]:
-            with self._backend.running():
-                return self._advance(moves, on_device, batching)
+    def _advance(
+        self, moves: Sequence[Move], batching: Batching
+    ) -> tuple[list[Position], list[list[np.ndarray]]]:
+        positions, rows = [move.position for move in moves], [list[np.ndarray]() for _ in moves]
+        pass_frames = batching.how_many(self._widest, otherwise=self._pass_frames)
+        most_rows, part_rows = (
+            max(1, n // self._frames_a_row) for n in (pass_frames, min(pass_frames, self._most_part_frames))
+        )
+        waiting = deque((number, self._parts(move, part_rows)) for number, move in enumerate(moves))
+        with self._backend.running():
+            while waiting:
+                sizes = list(accumulate(parts[-1].size for _, parts in waiting))
+                count = bisect_left(sizes, sizes[-1] / max(1, round(sizes[-1] / most_rows + 0.25))) + 1
+                group = [waiting.popleft() for _ in range(count)]
+                members = [(moves[number], parts.pop(), positions[number]) for number, parts in group]
+                for (number, _), position, new in zip(group, *self._pass(members), strict=True):
+                    positions[number] = position
+                    rows[number] += new
+                waiting.extendleft(member for member in reversed(group) if member[1])
+        return positions, rows
 
-        return self._batching.until_it_fits(attempt)
-
-    def _advance(self, moves: Sequence[Move], on_device: bool, batching: Batching) -> list[Position]:
-        positions = [move.position for move in moves]
-        waiting = deque(enumerate(map(self._parts, moves)))
-        most_rows = batching.how_many(self._widest, otherwise=self._pass_frames) / self._frames_a_row
-        while waiting:
-            sizes = list(accumulate(parts[-1].size for _, parts in waiting))
-            count = bisect_left(sizes, sizes[-1] / max(1, round(sizes[-1] / most_rows + 0.25))) + 1
-            group = [waiting.popleft() for _ in range(count)]
-            members = [(moves[number], parts.pop(), positions[number]) for number, parts in group]
-            for (number, _), position in zip(group, self._pass(members, on_device), strict=True):
-                positions[number] = position
-            waiting.extendleft(member for member in reversed(group) if member[1])
-        return positions
-
-    def _parts(self, move: Move) -> list[_Part]:
+    def _parts(self, move: Move, most_rows: int) -> list[_Part]:
         """The last comes first. The end of a stream shares a part with its last piece."""
         done, parts = move.position.num_rows, []
-        if not move.final and (move.num_rows - done) * self._frames_a_row <= self._part_frames:
+        if not move.final and move.num_rows - done <= most_rows:
             return [_Part(move.num_rows - done, move.num_rows)]
         if move.num_rows > max(0, done):
-            parts = [_Part(size, goal) for size, goal in self._cut(done, move.num_rows)]
+            parts = [_Part(size, goal) for size, goal in self._cut(done, move.num_rows, most_rows)]
             done = move.num_rows
         if move.final:
-            ending = [_Part(size, _STAY, goal) for size, goal in self._cut(done, int(move.final.stops[-1]))]
+            ending = [
+                _Part(size, _STAY, goal)
+                for size, goal in self._cut(done, int(move.final.stops[-1]), most_rows)
+            ]
             ending[0] = ending[0]._replace(then=FOREVER)
             if parts:
                 last = parts.pop(0)
@@ -132,20 +136,19 @@ class Stepper:
             parts = ending + parts
         return parts
 
-    def _cut(self, first: int, last: int) -> list[tuple[int, int]]:
+    def _cut(self, first: int, last: int, most_rows: int) -> list[tuple[int, int]]:
         """From `first` rows due to `last` in even parts: the size and the end of each, the last first."""
         lags, size = self.program.lags, max(1, last - first)
-        if not lags or size * self._frames_a_row <= self._part_frames:
-            return [(size if self.program.schedule.step else self._part_frames, last)]
-        count = min(size, ceil(size * self._frames_a_row / self._part_frames))
-        return [
-            (size // count, max(lags.opening, first + size * number // count))
-            for number in range(count, 0, -1)
-        ]
+        if not lags:
+            return [(size if self.program.schedule.step else most_rows, last)]
+        count = ceil(size / most_rows)
+        return [(size // count, max(lags.opening, first + size * n // count)) for n in range(count, 0, -1)]
 
-    def _pass(self, members: list[tuple[Move, _Part, Position]], on_device: bool) -> list[Position]:
-        moves, parts, positions = zip(*members, strict=True)
-        limits, _, done, histories = zip(*positions, strict=True)
+    def _pass(
+        self, members: list[tuple[Move, _Part, Position]]
+    ) -> tuple[list[Position], list[list[np.ndarray]]]:
+        moves, parts, before = zip(*members, strict=True)
+        limits, _, done, histories = zip(*before, strict=True)
         bounds, lags = np.empty((3, len(moves), len(self.program.rings)), np.int64), self.program.lags
         bounds[:2] = done
         stops = (
@@ -155,20 +158,29 @@ class Stepper:
         np.maximum(np.minimum(lags.ends_at(goals), stops) if lags else bounds[0], bounds[0], out=bounds[2])
         gaps = []
         for stream, (move, part, position) in enumerate(members):
-            own = position.limits.gaps
-            if part.then > _STAY:
-                own = self._ending(move, part, position, bounds[:, stream])
-            gaps += [(stream, *gap) for gap in own]
+            if (
+                own := self._ending(move, part, position, bounds[:, stream])
+                if part.then > _STAY
+                else position.limits.gaps
+            ):
+                gaps += [(stream, *gap) for gap in own]
         begins, ends = bounds[0].T, bounds[2].T
         given = [
             self._given_rows(ring, moves, begins[ring].tolist(), ends[ring].tolist()) for ring in self._given
         ]
         goes_on = [part.then < FOREVER for part in parts]
         rows, new = self._step(StepPass(bounds, given, gaps, list(histories), goes_on, self.seconds))
-        rows, start = rows if on_device else self._backend.download(rows), 0
-        for move, begin, end in zip(moves, begins[-1].tolist(), ends[-1].tolist(), strict=True):
-            move.store(begin, rows[start : (start := start + end - begin)])
-        return list(map(Position, limits, (move.num_rows for move in moves), bounds[2], new))
+        positions = list(map(Position, limits, (move.num_rows for move in moves), bounds[2], new))
+        stops = (ends[-1] - begins[-1]).cumsum().tolist()
+        rows = rows if moves[0].place else self._backend.download(rows)
+        shares = [rows[start:stop] for start, stop in pairwise([0, *stops])]
+        if not moves[0].place:
+            return positions, [[part] for part in shares]
+        firsts = begins[-1].tolist()
+        self._backend.copy_all(
+            [move.place(*new) for move, *new in zip(moves, firsts, shares, strict=True) if move.place]
+        )
+        return positions, [[]] * len(moves)
 
     def _ending(
         self, move: Move, part: _Part, position: Position, bounds: np.ndarray

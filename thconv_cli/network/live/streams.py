@@ -88,7 +88,7 @@ class Streams:
         """Compute all that is due. It gives each stream's new state, and its new rows."""
         states, lags, moves = list(states), self._stepper.program.lags, {}
         step, right = self._schedule.step, self._schedule.context[1]
-        rows: list[dict[int, np.ndarray]] = [{} for _ in states]
+        rows = [self._no_rows] * len(states)
         for number, (position, ivectors, pieces, num_frames, has_ended) in enumerate(states):
             # Kaldi's window can end short of the frames in hand. Those must wait, or an optional offset would
             # read what Kaldi leaves out if the utterance ends here.
@@ -96,27 +96,23 @@ class Streams:
             if num_frames and (has_ended or due > max(0, position.num_rows)):
                 frames = np.concatenate(pieces) if pieces[1:] else pieces[0]
                 final = self._stepper.limits(*self._extent(num_frames)) if has_ended else None
-                first_frame, store = num_frames - len(frames), rows[number].__setitem__
-                moves[number] = Move(position, due, final, frames, first_frame, ivectors, store)
-        for (number, move), position in zip(
-            moves.items(), self._stepper.advance(list(moves.values())), strict=True
-        ):
+                moves[number] = Move(position, due, final, frames, num_frames - len(frames), ivectors)
+        advanced = self._stepper.advance(list(moves.values())) if moves else ((), ())
+        for (number, move), position, parts in zip(moves.items(), *advanced, strict=True):
+            rows[number] = np.concatenate(parts) if parts[1:] else parts[0]
             read, ivectors = lags.frames_at(move.num_rows) if lags else 0, move.ivectors
             if isinstance(ivectors, PushedIvectors) and len(ivectors.times) > 1:
                 ivectors = ivectors.since(read + self._schedule.ivector_lead)
             kept = move.frames[min(read - move.first_frame, len(move.frames) - 1) :]
             kept = kept.copy() if len(move.frames) > _FEW_FRAMES else kept
             states[number] = StreamState(position, ivectors, (kept,), *states[number][3:])
-        return states, [self._joined(parts) for parts in rows]
+        return states, rows
 
     def _extent(self, num_frames: int) -> tuple[range, range]:
         """The times of Kaldi's input and output for an utterance of this length."""
         step = self._schedule.step
         last = (num_frames - 1) // step * step
         return range(self._first_frame, last + self._schedule.context[1] + 1), range(0, last + 1, step)
-
-    def _joined(self, parts: dict[int, np.ndarray]) -> np.ndarray:
-        return np.concatenate([self._no_rows, *parts.values()]) if len(parts) != 1 else parts.popitem()[1]
 
 
 class Stream:

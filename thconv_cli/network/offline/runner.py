@@ -23,10 +23,11 @@ class Task(NamedTuple):
     feats: np.ndarray  # of its utterance
     rows: Array  # on the device, to be filled with its outputs, less the spare ones at either end
 
-    def store(self, first: int, rows: Array) -> None:
+    def place(self, first: int, outputs: Array) -> tuple[Array, Array]:
+        """Where its outputs from number `first` on belong, and those of them that are wanted."""
         first -= self.chunk.spare
-        rows, wanted = rows[max(0, -first) :], self.rows[max(0, first) :]
-        wanted[: len(rows)] = rows[: len(wanted)]
+        outputs, rows = outputs[max(0, -first) :], self.rows[max(0, first) :]
+        return rows[: len(outputs)], outputs[: len(rows)]
 
 
 def run_side_by_side(program: Program, tasks: Sequence[Task]) -> None:
@@ -71,7 +72,9 @@ def _in_blocks(
         times = left[: ceil(len(left) / ceil(len(left) * len(images) / block_frames))]
         block = np.stack([task.chunk.sources(times) for task in images], 1) + firsts
         output = run.push(backend.take(frames, block.ravel(), 0).reshape(*block.shape, -1))
-        for number, task in enumerate(images[:num_tasks]):
-            task.store(done, output[:, number])
+        by_image = backend.contiguous(output.swapaxes(0, 1))
+        backend.copy_all(
+            [task.place(done, rows) for task, rows in zip(images[:num_tasks], by_image, strict=False)]
+        )
         left, done = left[len(times) :], done + len(output)
-        del output
+        del output, by_image
