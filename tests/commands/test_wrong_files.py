@@ -141,7 +141,7 @@ def test_files_beside_the_model(thconv, files):
     assert "--frame-subsampling-factor=3" in warnings(thconv, *args)
     assert not any(warnings(thconv, *args, f"--frame-subsampling-factor={factor}") for factor in (1, 3))
     Path("iv/final.ie.id").write_text("b2")
-    assert "another extractor" in warnings(thconv, *args)
+    assert "another extractor" in thconv(*args, "ark:feats", "ark:o", status=1).error
 
 
 def test_priors_that_do_not_exist(thconv, files):

@@ -39,7 +39,7 @@ def first_pass(rings, counts, given):
     """Each stream has so many rows of every ring."""
     bounds = np.zeros((3, len(counts), len(rings)), np.int64)
     bounds[2] = np.array(counts)[:, None]
-    return StepPass(bounds, given, [], [None] * len(counts), [True] * len(counts))
+    return StepPass(bounds, sum(counts), given, [], [None] * len(counts), [True] * len(counts))
 
 
 @settings(max_examples=15)

@@ -3,10 +3,12 @@
 import json
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from thconv_cli import ThconvError, read_network
+from thconv_cli.backends import _kernels
 
 from .helpers import assert_same_table
 from .test_conformance import CASES, COMMANDS
@@ -25,7 +27,10 @@ def test_case(thconv, monkeypatch, tmp_path, folder, case):
     monkeypatch.chdir(folder)
     command, kind = COMMANDS[case["program"]]
     files = case["model"], f"ark:{case['feats']}", f"ark:{tmp_path}/out"
-    thconv(*command, "--precision=fixed16", *case["args"], *files)
+    monkeypatch.setattr("thconv_cli.backends.precision.LEAST_FILTERS", 1)  # these networks are narrow
+    with mock.patch.object(_kernels, "pack", wraps=_kernels.pack) as pack:
+        thconv(*command, "--precision=fixed16", *case["args"], *files)
+    assert {call.args[-1] for call in pack.call_args_list} == {"fixed16"}
     assert_same_table(tmp_path / "out", case["expected"], kind, 3e-2)
 
 

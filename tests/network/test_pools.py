@@ -74,7 +74,7 @@ def test_a_fault_changes_no_stream(small):
     ]:
         with pytest.raises(ThconvError, match=complaint):
             pool.push({"a": a[5:]} | pieces, {"a": [0]} | ivectors)
-    with pytest.raises(ThconvError, match="no stream b"):
+    with pytest.raises(ThconvError, match="stream b: the pool has no such stream"):
         pool.finish("b")
     assert_close(np.concatenate([*rows, pool.push({"a": a[5:]})["a"], pool.finish("a")]), small_output(a, 10))
 
@@ -111,6 +111,31 @@ def test_memory_is_flat_as_streams_come_and_go(small):
         )  # bytes a stream; Python itself keeps some for reuse
     finally:
         tracemalloc.stop()
+
+
+def test_a_recurrent_pool_keeps_nothing_for_each_count_of_streams(tmp_path):
+    pool, piece = recipe_like(tmp_path, "lstm").stream_pool(), np.ones((48, 16), np.float32)
+
+    def held_after(counts):
+        for count in counts:
+            pool.push(dict.fromkeys(range(count), piece), dict.fromkeys(range(count), np.ones(4)))
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        early = held_after(range(1, 65, 3))
+        assert held_after([*range(1, 65), *range(64, 0, -1)]) - early < 500_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_with_on_fault_a_bad_piece_costs_only_its_caller(small):
+    pool, (a, b), faults = read_network("final.raw").stream_pool(), small.values(), {}
+    rows = pool.push(
+        {"a": a, "b": b[:, :1]}, {"a": [10], "b": [0]}, finish=["a"], on_fault=faults.__setitem__
+    )
+    assert list(rows) == ["a"] and list(faults) == ["b"] and "1 columns" in str(faults["b"])
+    assert_close(rows["a"], small_output(a, 10))
 
 
 def test_interleaved_keys(thconv, small):

@@ -80,6 +80,28 @@ def test_the_two_executors_agree(workdir, backend, seed, step, callers):
         assert_close(got, rows, 1e-4)
 
 
+@settings(max_examples=100)
+@given(seed=st.integers(0, 10**6), step=st.integers(1, 4), num_frames=st.integers(60, 3000))
+def test_limits_that_are_extended_are_the_schedules(workdir, seed, step, num_frames):
+    (workdir / "raw").write_text(RandomNetwork(seed, seed % 2 or None, cycles=(-1,) * (seed % 3 == 0)).text)
+    network = read_network("raw", step)
+    stepper, extent = network._stepper, network.streams()._extent(num_frames)
+    try:
+        wanted = stepper.program.limits(*extent)
+    except ThconvError:
+        assume(False)
+    got, outer = stepper.limits(*extent), [instruction.ring for instruction in stepper.program.code]
+    assert np.array_equal(got.starts, wanted.starts) and np.array_equal(got.stops[outer], wanted.stops[outer])
+    assert got.gaps == wanted.gaps
+
+
+def test_long_utterances_ask_the_schedule_nothing_new(tmp_path):
+    network = recipe_like(tmp_path, "lstm")
+    for num_frames in range(100, 200, 7):
+        alone(network, [np.ones((num_frames, 16))], np.ones(4))
+    assert network._stepper._limits.cache_info().misses == 2
+
+
 @pytest.fixture(
     scope="module", params=[(kind, p) for kind in RECIPE_LIKE for p in ("float", "fixed16")], ids=str
 )

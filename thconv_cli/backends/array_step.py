@@ -58,7 +58,7 @@ class ArrayStep:
                 else [self._no_history] * len(step.goes_on)
             )
             histories = [new if goes_on else None for new, goes_on in zip(kept, step.goes_on, strict=True)]
-            return rows[: plan.counts[:, -1].sum()], histories
+            return rows[: step.num_rows], histories
 
     def execute(self, layout: Layout, seconds: np.ndarray | None, *arrays: Array) -> tuple[Array, Array]:
         """The output's rows and the next histories, from the indexes, the histories and the given rows."""

@@ -107,6 +107,7 @@ class StepPass(NamedTuple):
     """
 
     bounds: np.ndarray
+    num_rows: int  # the new ones of the last ring, over all streams
     given: list[np.ndarray]  # the new rows of each `Given`, stream after stream
     gaps: list[tuple[int, ...]]  # stream, ring, begin and end of rows that count as zeros
     histories: list[Array | None]  # None before a stream's first pass. They are left unchanged

@@ -126,7 +126,7 @@ def _through_a_network(
     options: BackendOptions,
 ) -> None:
     from ..network.network import read_network
-    from .common.nnet3_options import open_ivectors, warn_of_neighbours
+    from .common.nnet3_options import check_neighbours, open_ivectors
 
     if not isinstance(nnet := load(model), Nnet):
         raise click.UsageError(
@@ -141,7 +141,7 @@ def _through_a_network(
     module = network.to_torch(allow_tf32=options["allow_tf32"])
     derivatives = Derivatives(module, network.backend, bool(input_deriv), bool(params_deriv))
     log.info(f"Backend: {network.backend.description}")
-    warn_of_neighbours(model, frame_subsampling_factor, ivectors)
+    check_neighbours(model, frame_subsampling_factor, ivectors)
 
     with Utterances(strict) as loop, read_table(rspecifier) as inputs, ExitStack() as closer:
         tables = open_ivectors(closer, ivectors, utt2spk, None, 0)

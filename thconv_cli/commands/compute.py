@@ -18,12 +18,12 @@ from .common.logs import log
 from .common.loop import map_table
 from .common.nnet3_options import (
     IvectorOptions,
+    check_neighbours,
     cutting_options,
     ignored_compiler_options,
     ivector_options,
     network_options,
     open_ivectors,
-    warn_of_neighbours,
 )
 from .common.options import (
     INPUT,
@@ -90,7 +90,7 @@ def main(
         tables.check_against(loaded.ivector_dim, loaded.nnet.name)
         log.info(f"Backend: {loaded.backend.description}")
         log.debug(f"Left context {loaded.left_context}, right context {loaded.right_context}")
-        warn_of_neighbours(
+        check_neighbours(
             model, loaded.frame_subsampling_factor, ivectors["ivectors"] or ivectors["online_ivectors"]
         )
         return loaded

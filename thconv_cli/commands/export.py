@@ -5,7 +5,7 @@ import click
 from ..network.compiled.model import NetworkOptions
 from ..network.network import read_network
 from .common.logs import log
-from .common.nnet3_options import network_options, warn_of_neighbours
+from .common.nnet3_options import check_neighbours, network_options
 from .common.options import INPUT, OUTPUT, command, flag
 
 
@@ -26,6 +26,6 @@ def main(xvector: bool, network: NetworkOptions, model: str, onnx_out: str) -> N
     `compute` gives for each utterance taken as one chunk. It needs the extra `onnx`.
     """
     loaded = read_network(model, **network)
-    warn_of_neighbours(model, loaded.frame_subsampling_factor, None)
+    check_neighbours(model, loaded.frame_subsampling_factor)
     loaded.export_onnx(onnx_out, xvector=xvector)
     log.info(f"Exported node {loaded.output_node}, with {loaded.output_dim} columns")

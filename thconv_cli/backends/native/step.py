@@ -47,9 +47,7 @@ class NativeStep:
         self._program = _kernels.step_program(isa, (*tables, *recorder.finish()), tuple(products))
 
     def __call__(self, step: StepPass) -> tuple[np.ndarray, list[np.ndarray | None]]:
-        rows = np.empty(
-            (int((step.bounds[2, :, -1] - step.bounds[0, :, -1]).sum()), self._output_dim), np.float32
-        )
+        rows = np.empty((step.num_rows, self._output_dim), np.float32)
         histories = [
             np.empty(self._history_size, np.float32) if goes_on else None for goes_on in step.goes_on
         ]

@@ -1,5 +1,6 @@
 """Options that the commands that run networks share with each other and with Kaldi's programs."""
 
+import os
 import re
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
@@ -9,6 +10,7 @@ from typing import Any, TypedDict
 import click
 from click.core import ParameterSource
 
+from ...errors import ThconvError
 from ...formats.tables import open_lookup
 from ...network.job.ivectors import IvectorTables
 from ...network.limits import MAX_CONTEXT
@@ -191,7 +193,7 @@ def ignored_compiler_options(function: Any) -> Any:
     return ignored(click.INT, numbers)(function)
 
 
-def warn_of_neighbours(model: str, frame_subsampling_factor: int, ivectors: str | None) -> None:
+def check_neighbours(model: str, frame_subsampling_factor: int, ivectors: str | None = None) -> None:
     """Kaldi's recipes leave files beside a model that say how to run it. No program reads them."""
     folder = Path(model).parent
     source = click.get_current_context().get_parameter_source("frame_subsampling_factor")
@@ -201,9 +203,13 @@ def warn_of_neighbours(model: str, frame_subsampling_factor: int, ivectors: str 
         log.warning(
             f"{folder / 'frame_subsampling_factor'} says {stored}: give --frame-subsampling-factor={stored}?"
         )
-    ids = [folder / "final.ie.id", Path((ivectors or "").partition(":")[2]).parent / "final.ie.id"]
-    if ivectors and all(words := [_word_in(path) for path in ids]) and words[0] != words[1]:
-        log.warning(f"{ids[0]} and {ids[1]} differ: the model was trained with another extractor")
+    table = Path((ivectors or "").partition(":")[2])
+    ids = [folder / "final.ie.id", table.parent / "final.ie.id"]
+    if os.path.isfile(table) and all(words := [_word_in(path) for path in ids]) and words[0] != words[1]:
+        raise ThconvError(
+            f"{ids[0]} and {ids[1]} differ, so the model was trained with another extractor",
+            advice="extract the i-vectors again with the model's own",
+        )
 
 
 def _word_in(path: Path) -> str:

@@ -26,7 +26,7 @@ from ...nnet3.nnet import Nnet
 from ..common.config_files import normalize
 from ..common.logs import log
 from ..common.loop import Utterances
-from ..common.nnet3_options import IvectorOptions, ignored, open_ivectors, warn_of_neighbours
+from ..common.nnet3_options import IvectorOptions, check_neighbours, ignored, open_ivectors
 from ..common.options import INPUT, NUMBER, BackendOptions, KaldiCommand, flag
 from .command_line import CommandLine
 from .decoder import Search, decode
@@ -87,8 +87,7 @@ class StandIn:
         with ExitStack() as closer:
             if self._program.command != "compute-xvector":
                 with self._context:
-                    given = settings["ivectors"] or settings["online_ivectors"]
-                    warn_of_neighbours(settings["model"], settings["frame_subsampling_factor"], given)
+                    check_neighbours(settings["model"], settings["frame_subsampling_factor"])
             if self._audio and self._search:
                 return self._audio.decode(self._search, settings["strict"])
             work = self._job.work(open_ivectors(closer, **self._picked(IvectorOptions.__annotations__)))

@@ -48,10 +48,12 @@ class Lags(NamedTuple):
         periods, row = divmod(num_rows - 1, len(self.frames))
         return self.frames[row] + periods * self.period
 
-    def ends_at(self, num_rows: int | np.ndarray) -> np.ndarray:
-        """For an array of counts, with a row for each."""
-        periods, row = divmod(num_rows - 1, len(self.frames))
-        return self.ends[row] + np.multiply.outer(periods, self.advances)
+    def ends_at(self, *counts: int) -> np.ndarray:
+        """With a row for each of these numbers of rows."""
+        periods, rows = zip(*(divmod(count - 1, len(self.frames)) for count in counts), strict=True)
+        return (self.ends.take(rows, 0) if self.frames[1:] else self.ends) + np.array(periods)[
+            :, None
+        ] * self.advances
 
     def rows_due(self, num_frames: int) -> int:
         periods = (num_frames - self.frames[0]) // self.period
@@ -209,7 +211,7 @@ def _lags(schedule: Schedule, rings: list[Ring], code: tuple[Instruction, ...]) 
     def opening(reader: Ring, read: Read) -> int:
         last = _row(rings[read.ring], read.anchor(reader.phase) + read.offsets[-1])
         return bisect_left(
-            range(-(1 << 32), 1 << 32), True, key=lambda n: lags.ends_at(n)[read.ring] > last
+            range(-(1 << 32), 1 << 32), True, key=lambda n: lags.ends_at(n)[0, read.ring] > last
         ) - (1 << 32)
 
     fixed = [

@@ -10,7 +10,7 @@ from ...formats.limits import check_limit
 from ..limits import MAX_CONTEXT, MAX_MODULUS
 from ..ops.base import Graph
 from ..ops.times import ALL_TIMES, ALWAYS, FOREVER, NEVER, Grid, TimeSet, clip, hull
-from ..ops.timing import PLAIN, Recurrence
+from ..ops.timing import PLAIN, Either, Recurrence
 from .nodes import INPUT, IVECTOR, OUTPUT, constant_nodes
 
 _TIME_ZERO = range(1)  # where the i-vector is given, and where constant nodes are computed
@@ -52,6 +52,10 @@ class Schedule:
         self.period = lcm(step or 1, rounding)
         self.constant = constant_nodes(graph)
         self.is_recurrent = any(isinstance(timing, Recurrence) for timing in self.timings.values())
+        pools = any(edge.window.lattice for edges in self.edges.values() for edge in edges)
+        self.has_plain_ends = not pools and not any(
+            isinstance(timing, Either) for timing in self.timings.values()
+        )
         self.grids = self._grids()
         self._works: dict[tuple[range | None, ...], Work] = {}
 

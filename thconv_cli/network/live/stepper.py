@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 from math import ceil
+from operator import sub
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ from ..ops.times import FAR, FOREVER
 # A turn of a recurrence reads all its weights, which takes as long as multiplying them with some 5 rows.
 # So its streams go side by side, in parts of this many frames.
 RECURRENT_STREAMS, _RECURRENT_PART = 16, 192
-_MOST_LIMITS_KEPT = 1024
+_MOST_LIMITS_KEPT, _KNOWN_ROWS = 1024, 16
 _STAY = -(1 << 36)  # as a goal: before all rows
 
 
@@ -71,21 +72,40 @@ class Stepper:
         widest, block_frames = program.extent
         self.program, self._batching, self._widest = program, backend.batching, widest
         self._backend, self._step = backend, backend.bind_step(program.rings, program.code)
-        self._given = [instruction.ring for instruction in program.code if isinstance(instruction, Given)]
+        given = [instruction.ring for instruction in program.code if isinstance(instruction, Given)]
+        self._outer = np.array([*given, len(program.rings) - 1])  # the rings whose rows pass through the host
         self._frames_a_row = program.schedule.step or 1
         self._most_part_frames, self._pass_frames = FOREVER, block_frames
         if program.schedule.is_recurrent:
             self._most_part_frames = min(block_frames, _RECURRENT_PART)
             self._pass_frames = self._most_part_frames * RECURRENT_STREAMS
-        self.limits = lru_cache(_MOST_LIMITS_KEPT)(program.limits)
+        self._limits = lru_cache(_MOST_LIMITS_KEPT)(program.limits)
+        # Whether the end of an utterance is the same whatever its length.
+        self._is_even = program.schedule.has_plain_ends and (
+            not program.lags or program.lags.opening == -FOREVER
+        )
         self.seconds: np.ndarray | None = None  # a profile: see StepPass
+
+    def limits(self, window: range, outputs: range) -> Limits:
+        """As the program's. Where it can, it extends those of a shorter utterance, which are likely to be
+        known.
+        """
+        lags = self.program.lags
+        if lags and self._is_even and (periods := (len(outputs) - _KNOWN_ROWS) // len(lags.frames)) > 0:
+            frames = periods * lags.period
+            starts, stops, gaps = self._limits(window[:-frames], outputs[: -periods * len(lags.frames)])
+            if all(stops[instruction.ring] > -FOREVER for instruction in self.program.code):
+                return Limits(starts, stops + periods * lags.advances, gaps)
+        return self._limits(window, outputs)
 
     def start(self, window: range, outputs: range | None = None) -> Position:
         """Before the first frame of `window`. With no `outputs`, the end is not yet known."""
-        if outputs is None and self.program.lags:
-            outputs = range(0, FAR, self._frames_a_row)
-        none = np.zeros(len(self.program.rings), np.int64)
-        limits = Limits(none, none, []) if outputs is None else self.limits(window, outputs)
+        if outputs is not None:
+            limits = self.limits(window, outputs)
+        elif self.program.lags:
+            limits = self._limits(window, range(0, FAR, self._frames_a_row))
+        else:
+            limits = Limits(none := np.zeros(len(self.program.rings), np.int64), none, [])
         return Position(limits, window.start // self._frames_a_row, limits.starts)
 
     def advance(self, moves: Sequence[Move]) -> tuple[list[Position], list[list[np.ndarray]]]:
@@ -154,8 +174,8 @@ class Stepper:
         stops = (
             limits[0].stops if all(other is limits[0] for other in limits) else [own.stops for own in limits]
         )
-        goals = np.array([part.goal for part in parts])
-        np.maximum(np.minimum(lags.ends_at(goals), stops) if lags else bounds[0], bounds[0], out=bounds[2])
+        goals = [part.goal for part in parts]
+        np.maximum(np.minimum(lags.ends_at(*goals), stops) if lags else bounds[0], bounds[0], out=bounds[2])
         gaps = []
         for stream, (move, part, position) in enumerate(members):
             if (
@@ -164,19 +184,22 @@ class Stepper:
                 else position.limits.gaps
             ):
                 gaps += [(stream, *gap) for gap in own]
-        begins, ends = bounds[0].T, bounds[2].T
+        *inputs, (firsts, ends) = bounds[::2].take(self._outer, 2).transpose(2, 0, 1).tolist()
         given = [
-            self._given_rows(ring, moves, begins[ring].tolist(), ends[ring].tolist()) for ring in self._given
+            self._given_rows(ring, moves, *spans) for ring, spans in zip(self._outer, inputs, strict=False)
         ]
+        cuts = list(accumulate(map(sub, ends, firsts), initial=0))
         goes_on = [part.then < FOREVER for part in parts]
-        rows, new = self._step(StepPass(bounds, given, gaps, list(histories), goes_on, self.seconds))
-        positions = list(map(Position, limits, (move.num_rows for move in moves), bounds[2], new))
-        stops = (ends[-1] - begins[-1]).cumsum().tolist()
+        rows, new = self._step(
+            StepPass(bounds, cuts[-1], given, gaps, list(histories), goes_on, self.seconds)
+        )
+        positions = list(
+            map(Position, limits, (move.num_rows for move in moves), map(np.ndarray.copy, bounds[2]), new)
+        )
         rows = rows if moves[0].place else self._backend.download(rows)
-        shares = [rows[start:stop] for start, stop in pairwise([0, *stops])]
+        shares = [rows[start:stop] for start, stop in pairwise(cuts)]
         if not moves[0].place:
             return positions, [[part] for part in shares]
-        firsts = begins[-1].tolist()
         self._backend.copy_all(
             [move.place(*new) for move, *new in zip(moves, firsts, shares, strict=True) if move.place]
         )
@@ -193,7 +216,7 @@ class Stepper:
         ends = (
             final.stops
             if part.then == FOREVER or not lags
-            else np.minimum(lags.ends_at(part.then), final.stops)
+            else np.minimum(lags.ends_at(part.then)[0], final.stops)
         )
         bounds[1], bounds[2] = bounds[2], np.maximum(ends, bounds[2])
         late = np.flatnonzero((bounds[1] < final.starts) & (final.starts < final.stops)).tolist()

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...arguments import as_float32
-from ...errors import ThconvError, located
+from ...errors import ThconvError
 from ..compiled.inputs import Inputs
 from ..ivectors import IvectorRule, PushedIvectors
 from ..ops.times import FOREVER
@@ -173,15 +173,14 @@ class StreamPool:
         for key in {**pieces, **ivectors, **ending}:
             try:
                 if key not in self._states and key not in pieces and key not in ivectors:
-                    raise ThconvError(f"the pool has no stream {key}: it has had no piece, or has finished")
-                with located(f"stream {key}"):
-                    state = self._states.get(key) or self._streams.start(ivectors.get(key))
-                    state = self._streams.given(state, pieces.get(key, ()), ivectors.get(key))
-                    changed[key] = self._streams.ended(state) if key in ending else state
+                    raise ThconvError("the pool has no such stream: it has had no piece, or has finished")
+                state = self._states.get(key) or self._streams.start(ivectors.get(key))
+                state = self._streams.given(state, pieces.get(key, ()), ivectors.get(key))
+                changed[key] = self._streams.ended(state) if key in ending else state
             except ThconvError as error:
                 if not on_fault:
-                    raise
-                on_fault(key, error)
+                    raise error.at(f"stream {key}") from None
+                on_fault(key, error.at(f"stream {key}"))
         keys = [key for key in {**pieces, **ending} if key in changed]
         states, rows = self._streams.advance([changed[key] for key in keys])
         everyone = self._states | changed | dict(zip(keys, states, strict=True))
