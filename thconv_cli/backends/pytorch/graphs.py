@@ -44,16 +44,16 @@ class CapturedStep(ArrayStep):
         if captured := self.captures[key]:
             return _replayed(captured, arrays)
         wanted, captured = self._capture(layout, arrays)
-        if all(map(_agree, _replayed(captured, arrays), wanted)):
+        if captured and all(map(_agree, _replayed(captured, arrays), wanted)):
             self.captures[key] = captured
         else:
-            _log.warning(
-                "A CUDA graph gave other rows than the calls that it recorded, so graphs are now off"
-            )
+            _log.warning("A step could not be replayed faithfully as a CUDA graph, so graphs are now off")
             self._is_trusted = False
         return wanted
 
-    def _capture(self, layout: Layout, arrays: Sequence[Tensor]) -> tuple[tuple[Tensor, Tensor], _Captured]:
+    def _capture(
+        self, layout: Layout, arrays: Sequence[Tensor]
+    ) -> tuple[tuple[Tensor, Tensor], _Captured | None]:
         """The plain calls go first.
 
         They give the rows to check against, and make the libraries' workspaces.
@@ -64,13 +64,16 @@ class CapturedStep(ArrayStep):
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
             wanted = super().execute(layout, None, *arrays)
-            graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
-                outputs = super().execute(layout, None, *inputs)
-            finally:
-                graph.capture_end()
+                graph.capture_begin(pool, capture_error_mode="thread_local")
+                try:
+                    captured = _Captured(graph, inputs, super().execute(layout, None, *inputs))
+                finally:
+                    graph.capture_end()
+            except RuntimeError:
+                captured = None
         torch.cuda.synchronize()
-        return wanted, _Captured(graph, inputs, outputs)
+        return wanted, captured
 
 
 def _replayed(captured: _Captured, arrays: Sequence[Tensor]) -> tuple[Tensor, Tensor]:

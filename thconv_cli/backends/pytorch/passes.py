@@ -222,7 +222,7 @@ class Gather(Passes):
         self._heights = maps.T  # (height_out, taps)
         row_bytes = maps.size * (4 * self._filters_in + 8)  # the patches and their index
         self._piece_rows = max(1, int(computation.max_memory_mb * 1e6 / row_bytes))
-        self._last_index: tuple[tuple[int, torch.device], Tensor, Tensor] | None = None
+        self._tables: dict[torch.device, list[Tensor]] = {}  # for good, since a CUDA graph may read them
 
     def forward(self, x: Tensor, weights: Tensor, bias: Tensor | None, num_images: int) -> Tensor:
         num_rows = x.shape[0] - self.span * num_images
@@ -266,15 +266,14 @@ class Gather(Passes):
             yield slice(first, first + count), index[: count * self._heights.size], holes
 
     def _index(self, num_rows: int, num_images: int, device: torch.device) -> tuple[Tensor, Tensor]:
-        """For at least this many rows. The last one is kept, since the next call is likely to fit it."""
-        last, height_in = self._last_index, self.computation.height_in
-        if not last or last[0] != (num_images, device) or last[1].numel() < num_rows * self._heights.size:
-            of_first_row = self._shifts * num_images * height_in + self._heights.clip(0)
-            row_starts = torch.arange(0, num_rows * height_in, height_in, device=device)
-            index = row_starts[:, None] + on_device(of_first_row.ravel(), device)
-            holes = on_device(np.flatnonzero(self._heights < 0), device)
-            last = self._last_index = (num_images, device), index.flatten(), holes
-        return last[1:]
+        height_in = self.computation.height_in
+        if device not in self._tables:
+            tables = self._shifts * height_in, self._heights.clip(0), np.flatnonzero(self._heights < 0)
+            with torch.inference_mode(False):
+                self._tables[device] = [on_device(np.ascontiguousarray(table), device) for table in tables]
+        shifts, heights, holes = self._tables[device]
+        row_starts = torch.arange(0, num_rows * height_in, height_in, device=device)
+        return (row_starts[:, None, None] + heights.add(shifts, alpha=num_images)).flatten(), holes
 
 
 class Runs(Gather):
