@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tests.strategies import normal, rngs
 from thconv_cli.backends import get_backend
 from thconv_cli.backends.kernel import Epilogue
+from thconv_cli.backends.native.memory import workspace
 from thconv_cli.backends.step import Given, Loop, Product, Read, Ring, RowOp, StepPass, Sum
 from thconv_cli.network.ops.lstm import LstmCell
 from thconv_cli.plan.frames import compile_for_frames
@@ -98,6 +99,45 @@ def test_products_of_ragged_streams(isa, seed, times, step, height, filters, cou
         results.append(backend.bind_step(rings, code)(one)[0])
     tolerance = (1e-2 if "precision" in options else 2e-5) * abs(results[1]).max(initial=1)
     np.testing.assert_allclose(*results, rtol=0, atol=tolerance)
+
+
+def one_frame_layer(height=1, **options):
+    """A function of some rows and how many times each comes, over two streams."""
+    backend = get_backend("native", "direct", **options)
+    rings, (*_, product) = convolution(backend, np.random.default_rng(0), (0,), 1, height, (33, 40))
+    step = backend.bind_step(rings[::2], [Given(0), product._replace(ring=1, reads=product.reads[:1])])
+
+    def run(rows, repeats):
+        counts = [sum(repeats) // 2, (sum(repeats) + 1) // 2]
+        return step(first_pass(rings[::2], counts, [rows.repeat(repeats, 0)]))[0]
+
+    return run
+
+
+@settings(max_examples=15)
+@given(
+    rngs,
+    st.lists(st.integers(1, 9), min_size=1),
+    st.sampled_from([1, 5]),
+    st.sampled_from(["float", "fixed16"]),
+)
+def test_repeated_rows_get_the_bits_of_single_ones(isa, rng, repeats, height, precision):
+    run, rows = one_frame_layer(height, precision=precision), normal(rng, len(repeats), 33 * height)
+    rows[:, :-1] = rows[0, :-1]
+    singles = np.concatenate([run(row[None], [1]) for row in rows])
+    np.testing.assert_array_equal(run(rows, repeats), singles.repeat(repeats, 0))
+
+
+def test_repeated_rows_are_multiplied_once(kernels, rng, monkeypatch):
+    """The workspace that the kernel asks for shows how many rows it was given."""
+    run = one_frame_layer()
+
+    def workspace_for(repeats):
+        monkeypatch.setattr(workspace, "floats", workspace.floats[:1])
+        run(normal(rng, len(repeats), 33), repeats)
+        return workspace.floats.size
+
+    assert workspace_for([4, 5]) == workspace_for([1, 1]) < workspace_for([1] * 9)
 
 
 def recurrence(width, delay, backward):

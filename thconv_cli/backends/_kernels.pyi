@@ -12,7 +12,14 @@ def isas() -> list[str]:
 def panel_width(isa: str, /) -> int: ...
 def panel_rows(isa: str, precision: str, depth: int, /) -> int: ...
 def pack(
-    resources: tuple, params: ndarray, mix: tuple, transposed: bool, packed: ndarray, precision: str, /
+    resources: tuple,
+    params: ndarray,
+    mix: tuple,
+    transposed: bool,
+    by_point: bool,
+    packed: ndarray,
+    precision: str,
+    /,
 ) -> int: ...
 def apply(
     resources: tuple,

@@ -3,9 +3,10 @@
  * Forward and backward-data are one operation, `apply`, given different tables and weights.
  * Backward-params is `gradient`. Each comes in a direct and a Winograd form.
  *
- * Packed weights are [panel][point][input filter][panel_width output filters]. The direct form has
- * one point for each tap. The last panel is filled up with zeros. A precision may round
- * each point of each panel.
+ * The direct form's packed weights are [panel][point][input filter][panel_width output filters], with one
+ * point for each tap. The Winograd form's have the point before the panel, so that a short call, which
+ * uses only some points, still reads long stretches. The last panel is filled up with zeros. A precision
+ * may round each point of each panel.
  */
 #pragma once
 
@@ -67,9 +68,9 @@ struct strip {
     int size;
 };
 
-/* A point's weights are scale * (tap `first` + ratio * tap `second`); if `second` is -1, just the first. Blending
- * them in registers costs a twelfth more at such a point, and a TDNN-F layer then takes no more memory than
- * its file. */
+/* A point's weights are scale * (tap `first` + ratio * tap `second`); if `second` is -1, just the first.
+ * Blending them in registers costs a twelfth more at such a point, and a TDNN-F layer then takes no more
+ * memory than its file. */
 struct blend {
     int32_t first, second;
     float scale, ratio;
@@ -145,8 +146,8 @@ struct conv_kernels {
     int num_matrices;
     const struct shape *matrix_shapes;
     /* `transposed` swaps the roles of input and output filters, for backward-data. */
-    ptrdiff_t (*pack)(const struct params *, bool transposed, const struct precision *, float *packed,
-                      const struct resources *);
+    ptrdiff_t (*pack)(const struct params *, bool transposed, bool by_point, const struct precision *,
+                      float *packed, const struct resources *);
     ptrdiff_t (*direct_apply)(const struct pass *, const struct direct *, const struct resources *);
     ptrdiff_t (*direct_gradient)(const struct pass *, const struct direct *, const struct resources *);
     ptrdiff_t (*winograd_apply)(const struct pass *, const struct winograd *, const struct resources *);

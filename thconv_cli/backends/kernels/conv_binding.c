@@ -350,9 +350,9 @@ static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *budget, *matrix, *mix, *target, *result = NULL;
     const char *name;
-    int transposed;
-    if (!PyArg_ParseTuple(arguments, "O!OOpOs", &PyTuple_Type, &budget, &matrix, &mix, &transposed, &target,
-                          &name))
+    int transposed, by_point;
+    if (!PyArg_ParseTuple(arguments, "O!OOppOs", &PyTuple_Type, &budget, &matrix, &mix, &transposed,
+                          &by_point, &target, &name))
         return NULL;
 
     struct loans loans = {.count = 0};
@@ -370,7 +370,7 @@ static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *arguments)
                     precision->panel_rows(transposed ? params.matrix.rows : params.filters_in),
                     transposed ? params.filters_in : params.matrix.rows)) {
         PyThreadState *python = PyEval_SaveThread();
-        ptrdiff_t wanted = isa->conv->pack(&params, transposed, precision, packed, &resources);
+        ptrdiff_t wanted = isa->conv->pack(&params, transposed, by_point, precision, packed, &resources);
         PyEval_RestoreThread(python);
         result = PyLong_FromSsize_t(wanted);
     }

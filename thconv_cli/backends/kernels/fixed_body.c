@@ -182,8 +182,7 @@ INLINE void multiply_fixed_rows(const int rows, const struct product *p, ptrdiff
                 sums[i][v] = add_pair_products(sums[i][v], (vi32){0} + pair, weights[v]);
         }
         walk_on(&walk, 1, rows);
-        __builtin_prefetch((const void *)ahead.address, 0, 2);
-        ahead.address += ahead.step;
+        fetch_ahead(&ahead);
     }
     *lookahead = ahead;
 

@@ -194,6 +194,26 @@ static ptrdiff_t list_strips(const struct step *step, const struct instruction *
     return count;
 }
 
+/* Keep the first of each run of strips whose one input row is the same, as an i-vector's is for many frames.
+ * Returns how many are kept. */
+static ptrdiff_t drop_repeats(struct strip *strips, ptrdiff_t count, ptrdiff_t dim)
+{
+    ptrdiff_t kept = 1;
+    for (ptrdiff_t i = 1; i < count; i++)
+        if (memcmp(*strips[i].inputs, *strips[kept - 1].inputs, dim * sizeof(float)))
+            strips[kept++] = strips[i];
+    return kept;
+}
+
+/* Row k of `out` is the result of strip k. Copy it to the rows from that strip's up to the next one's. */
+static void spread_repeats(struct matrix out, const struct strip *strips, ptrdiff_t num_rows)
+{
+    for (ptrdiff_t row = num_rows - 1, k = out.rows - 1; row > k; row--) {
+        memcpy(out.data + row * out.stride, out.data + k * out.stride, out.cols * sizeof(float));
+        k -= row == strips[k].row;
+    }
+}
+
 static bool run_product(struct step *step, const struct instruction *in)
 {
     const struct program *p = step->program;
@@ -222,7 +242,10 @@ static bool run_product(struct step *step, const struct instruction *in)
             for (struct span span = due(step, in->ring, s); span.begin < span.end; span.begin++)
                 *residuals++ =
                     row_at(step, reads[1].ring, s, first_time(reads + 1, p->rings + in->ring, span.begin));
+        if (call.is_direct && in->num_reads == 1 && reads->count == in->count)
+            call.pass.out.rows = call.pass.num_strips = drop_repeats(strips, num_rows, call.pass.in.cols);
         ran = !(step->lacking = run_call(p->isa, &call, &step->resources));
+        spread_repeats(call.pass.out, strips, num_rows);
     }
     free(joined);
     free(strips);

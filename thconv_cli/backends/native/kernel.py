@@ -114,9 +114,8 @@ class NativeKernel(Kernel):
         (read, written), precision = request.filters, request.precision.name
         rows = _kernels.panel_rows(self._budget[0], precision, read)
         weights = aligned_empty(form.mix[1] * rows * self._whole_panels(written))
-        run_with_workspace(
-            _kernels.pack, self._budget, params, form.mix, which == "backward-data", weights, precision
-        )
+        layout = which == "backward-data", form.is_by_point
+        run_with_workspace(_kernels.pack, self._budget, params, form.mix, *layout, weights, precision)
         self._packed[which] = _Packed(form, (read, written, form.points, precision, form.blends), weights)
         if self._options.forward_only:
             self._params = None

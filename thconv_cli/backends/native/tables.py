@@ -24,6 +24,11 @@ class Form(Record):
     dilation: int = 1  # the kernel is to see this many times the images
     blends: np.ndarray | None = None  # if given, `mix` only packs the taps, and the kernel makes the points
 
+    @property
+    def is_by_point(self) -> bool:
+        """Whether packed weights have the point before the panel."""
+        return self.tables[0] == "winograd" and self.blends is None
+
 
 def direct_form(computation: ConvolutionComputation, which: Pass) -> Form:
     """Lists, for each height of the result, the runs of adjacent values that it reads."""

@@ -1,6 +1,6 @@
 /* What the two forms of backward-params share.
  *
- * Each thread sums a fixed share of the blocks into a buffer of its own, laid out as packed weights.
+ * Each thread sums a fixed share of the blocks into a buffer of its own, laid out as direct weights.
  * The buffers are then added in order, so the same thread count gives the same bits.
  */
 #pragma once

@@ -36,10 +36,21 @@ struct lookahead {
     ptrdiff_t step; /* in bytes */
 };
 
+/* A step fetches as much as it reads of a panel. With half that, calls of up to ROWS rows, which read each
+ * weight once, measured a sixth slower. */
+enum { FETCHED_LINES = CEIL_DIV(PANEL, LINE) };
+
 INLINE struct lookahead look_ahead(const float *from, ptrdiff_t floats, ptrdiff_t steps)
 {
     ptrdiff_t step = CEIL_DIV(floats * (ptrdiff_t)sizeof(float), MAX(steps, 1));
-    return (struct lookahead){(uintptr_t)from, MIN(step, LINE * (ptrdiff_t)sizeof(float))};
+    return (struct lookahead){(uintptr_t)from, MIN(step, FETCHED_LINES * LINE * (ptrdiff_t)sizeof(float))};
+}
+
+INLINE void fetch_ahead(struct lookahead *ahead)
+{
+    FOR_UNROLLED(i, FETCHED_LINES)
+        __builtin_prefetch((const float *)ahead->address + i * LINE, 0, 2);
+    ahead->address += ahead->step;
 }
 
 /* Evenly spaced rows, as a pointer to every third. x86 reaches the other two in an address. Left to itself,
@@ -91,8 +102,7 @@ INLINE void multiply(const int rows, const int vectors, vf32 sums[ROWS][2], cons
             FOR_UNROLLED(v, vectors)
                 sums[i][v] += *row_at(&walk, i) * weights[v];
         walk_on(&walk, a_step, rows);
-        __builtin_prefetch((const void *)ahead->address, 0, 2);
-        ahead->address += ahead->step;
+        fetch_ahead(ahead);
     }
 }
 

@@ -70,14 +70,15 @@ static void mix_rows(struct sparse mix, const float *from, ptrdiff_t from_stride
 
 struct packing {
     const struct params *params;
-    bool transposed;
+    bool transposed, by_point;
     const struct precision *precision;
     float *packed;
     ptrdiff_t depth, width; /* the filters that a panel runs along, and those that are cut into panels */
     struct schedule schedule;
 };
 
-static void pack_panel(const struct packing *p, ptrdiff_t panel, float *stage, float *packed)
+static void pack_panel(const struct packing *p, ptrdiff_t panel, float *stage, float *points,
+                       ptrdiff_t point_stride)
 {
     struct matrix params = p->params->matrix;
     struct sparse mix = p->params->mix;
@@ -96,7 +97,7 @@ static void pack_panel(const struct packing *p, ptrdiff_t panel, float *stage, f
                 transpose((struct matrix){from + first * params.stride + k, width, depth, params.stride}, to,
                           PANEL, 1, false);
         }
-        mix_rows(mix, stage, STAGE, packed + k * PANEL, p->depth * PANEL, depth);
+        mix_rows(mix, stage, STAGE, points + k * PANEL, point_stride, depth);
     }
 }
 
@@ -107,19 +108,21 @@ static void pack_job(void *context, int thread, int threads)
     ptrdiff_t points = p->params->mix.rows, point_floats = p->depth * PANEL;
     ptrdiff_t packed_floats = p->precision->panel_rows(p->depth) * PANEL;
     float *stage = scratch_of(&p->schedule, thread), *unrounded = stage + p->params->mix.cols * STAGE;
+    ptrdiff_t point_stride = (p->by_point ? p->schedule.panels : 1) * packed_floats;
+    bool rounds = p->precision->round_panel;
     for (ptrdiff_t panel = panels.begin; panel < panels.end; panel++) {
-        float *packed = p->packed + panel * points * packed_floats;
-        pack_panel(p, panel, stage, p->precision->round_panel ? unrounded : packed);
-        for (ptrdiff_t point = 0; p->precision->round_panel && point < points; point++)
+        float *packed = p->packed + panel * (p->by_point ? 1 : points) * packed_floats;
+        pack_panel(p, panel, stage, rounds ? unrounded : packed, rounds ? point_floats : point_stride);
+        for (ptrdiff_t point = 0; rounds && point < points; point++)
             p->precision->round_panel(unrounded + point * point_floats, p->depth,
-                                      packed + point * packed_floats);
+                                      packed + point * point_stride);
     }
 }
 
-static ptrdiff_t pack(const struct params *params, bool transposed, const struct precision *precision,
-                      float *packed, const struct resources *resources)
+static ptrdiff_t pack(const struct params *params, bool transposed, bool by_point,
+                      const struct precision *precision, float *packed, const struct resources *resources)
 {
-    struct packing p = {.params = params, .transposed = transposed, .precision = precision, .packed = packed};
+    struct packing p = {params, transposed, by_point, precision, .packed = packed};
     p.depth = transposed ? params->matrix.rows : params->filters_in;
     p.width = transposed ? params->filters_in : params->matrix.rows;
     struct demand demand = {
@@ -135,7 +138,7 @@ static ptrdiff_t pack(const struct params *params, bool transposed, const struct
     return wanted;
 }
 
-/* Deliver one panel of a gradient, which lies in `sums` as packed weights would. */
+/* Deliver one panel of a gradient, which lies in `sums` as the direct form's weights would. */
 static void unpack_panel(const struct pass *pass, ptrdiff_t panel, const float *sums, float *stage)
 {
     struct matrix deriv = pass->deriv.matrix;

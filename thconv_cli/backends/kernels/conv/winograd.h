@@ -65,40 +65,67 @@ struct winograd_call {
     struct schedule schedule;
 };
 
-INLINE struct blend blend_at(const struct pass *pass, ptrdiff_t point)
+/* The work on one strip of output filters. Time point p has that of the first users[p] tiles. */
+struct strip_work {
+    struct at_points inputs, products;
+    const ptrdiff_t *users;
+    struct range panels;
+};
+
+INLINE struct product product_at(const struct pass *pass, const struct strip_work *work, ptrdiff_t point,
+                                 ptrdiff_t panel, ptrdiff_t tiles, const float *weights)
 {
-    return pass->blends ? pass->blends[point] : (struct blend){.first = point, .second = -1};
+    return (struct product){
+        .a = work->inputs.data + point * work->inputs.point_stride,
+        .a_stride = work->inputs.tile_stride,
+        .b = weights,
+        .c = work->products.data + point * work->products.point_stride + (panel - work->panels.begin) * PANEL,
+        .c_stride = STRIP,
+        .rows = tiles,
+        .depth = pass->filters_in,
+    };
 }
 
-/* The products for one strip of output filters. At time point p, those of the first users[p] tiles. */
-static void multiply_points(const struct pass *pass, const struct winograd *form, struct at_points inputs,
-                            const ptrdiff_t *users, struct range panels, struct at_points products)
+/* Point by point, so that each point's inputs stay in the first-level cache. */
+static void multiply_points(const struct pass *pass, const struct winograd *form,
+                            const struct strip_work *work)
 {
-    ptrdiff_t rows = pass->precision->panel_rows(pass->filters_in), point_floats = rows * PANEL;
+    ptrdiff_t rows = pass->precision->panel_rows(pass->filters_in), floats = rows * PANEL;
+    ptrdiff_t num_panels = CEIL_DIV(pass->filters_out, PANEL), heights = form->in.height.points;
+    struct range panels = work->panels;
     for (ptrdiff_t point = 0, later; point < pass->points; point = later) {
-        ptrdiff_t tiles = users[point / form->in.height.points];
-        for (later = point + 1; later < pass->points && !users[later / form->in.height.points];)
+        ptrdiff_t tiles = work->users[point / heights];
+        for (later = point + 1; later < pass->points && !work->users[later / heights];)
             later++;
-        struct blend blend = blend_at(pass, point), after = blend_at(pass, later % pass->points);
+        ptrdiff_t after = later < pass->points ? later * num_panels + panels.begin : panels.end;
         for (ptrdiff_t panel = panels.begin; panel < panels.end; panel++) {
-            struct product product = {
-                .a = inputs.data + point * inputs.point_stride,
-                .a_stride = inputs.tile_stride,
-                .b = pass->weights + (panel * pass->stored + blend.first) * point_floats,
-                .c = products.data + point * products.point_stride + (panel - panels.begin) * PANEL,
-                .c_stride = STRIP,
-                .rows = tiles,
-                .depth = pass->filters_in,
-                .second = blend.second < 0 ? 0 : (blend.second - blend.first) * point_floats,
-                .ratio = blend.ratio,
-                .scale = blend.scale,
-            };
-            bool is_last = panel + 1 == panels.end;
-            struct blend next = is_last ? after : blend;
-            ptrdiff_t next_panel = is_last && later < pass->points ? panels.begin : panel + 1;
-            struct lookahead ahead = look_ahead(pass->weights, point_floats * (1 + (next.second >= 0)),
-                                                CEIL_DIV(tiles, ROWS) * rows);
-            ahead.address += (next_panel * pass->stored + next.first) * point_floats * sizeof(float);
+            ptrdiff_t place = point * num_panels + panel, next = panel + 1 < panels.end ? place + 1 : after;
+            struct product product =
+                product_at(pass, work, point, panel, tiles, pass->weights + place * floats);
+            struct lookahead ahead =
+                look_ahead(pass->weights + next * floats, floats, CEIL_DIV(tiles, ROWS) * rows);
+            pass->precision->multiply(&product, pass->filters_out - panel * PANEL, &ahead);
+        }
+    }
+}
+
+/* Panel by panel, as all points read the same taps. The next panel's are fetched meanwhile. */
+static void multiply_blends(const struct pass *pass, const struct winograd *form,
+                            const struct strip_work *work)
+{
+    ptrdiff_t floats = pass->filters_in * PANEL, heights = form->in.height.points, steps = 0;
+    for (ptrdiff_t point = 0; point < pass->points; point++)
+        steps += CEIL_DIV(work->users[point / heights], ROWS) * pass->filters_in;
+    for (ptrdiff_t panel = work->panels.begin; panel < work->panels.end; panel++) {
+        const float *taps = pass->weights + panel * pass->stored * floats;
+        struct lookahead ahead = look_ahead(taps + pass->stored * floats, pass->stored * floats, steps);
+        for (ptrdiff_t point = 0; point < pass->points; point++) {
+            struct blend blend = pass->blends[point];
+            struct product product = product_at(pass, work, point, panel, work->users[point / heights],
+                                                taps + blend.first * floats);
+            product.second = blend.second < 0 ? 0 : (blend.second - blend.first) * floats;
+            product.ratio = blend.ratio;
+            product.scale = blend.scale;
             pass->precision->multiply(&product, pass->filters_out - panel * PANEL, &ahead);
         }
     }
@@ -142,7 +169,8 @@ static void apply_block(const struct pass *pass, const struct winograd *form, co
 
     for (ptrdiff_t panel = all_panels.begin; panel < all_panels.end; panel += STRIP / PANEL) {
         struct range panels = {panel, MIN(panel + STRIP / PANEL, all_panels.end)};
-        multiply_points(pass, form, inputs, users, panels, products);
+        (pass->blends ? multiply_blends
+                      : multiply_points)(pass, form, &(struct strip_work){inputs, products, users, panels});
 
         ptrdiff_t filter = panel * PANEL, filters = MIN(panels.end * PANEL, pass->filters_out) - filter;
         for (ptrdiff_t i = 0; i < num_tiles; i++) {
