@@ -40,6 +40,21 @@ def test_products_of_windows(isa, rng, depth, width, num_rows):
 
 
 @settings(max_examples=30)
+@given(rngs, st.integers(1, 70), st.integers(1, 6), st.sampled_from([1, 2, 47, 48, 49, 100]))
+def test_ranking(isa, rng, width, count, num_rows):
+    """Small whole numbers give exact products, and many ties."""
+    matrix, offset, rows = (
+        np.round(2 * normal(rng, *shape)) for shape in ((3, width), [width], (num_rows, 3))
+    )
+    mapped = rows @ matrix + offset
+    order = np.argsort(-mapped, 1, "stable")[:, :count]
+    for solver in NativeSolver(), Solver():
+        columns, values = solver.rank(rows, Affine.of(matrix, offset), min(count, width))
+        np.testing.assert_array_equal(columns, order)
+        np.testing.assert_array_equal(values, np.take_along_axis(mapped, order, 1))
+
+
+@settings(max_examples=30)
 @given(rngs, st.integers(1, 40), st.integers(1, 5), st.sampled_from([0, 0.1]), st.lists(st.integers(0, 20)))
 def test_adaptation(isa, rng, dim, projected_dim, max_count, ends):
     terms = any_terms(rng, dim, projected_dim, max_count)
@@ -58,10 +73,12 @@ def test_a_start_that_is_the_solution_stays(isa, rng):
 
 
 def test_damaged_arguments_are_refused_or_harmless(kernels, rng):
-    terms, matrix = any_terms(rng, 3), Affine.of(normal(rng, 4, 3), normal(rng, 3)).matrix
+    terms, affine = any_terms(rng, 3), Affine.of(normal(rng, 4, 3), normal(rng, 3))
     evidence, ends = any_evidence(rng, terms, 4), np.int32([1, 4])
+    factors = normal(rng, 9), np.int32([5, 0]), tuple(affine)
     calls = {
-        kernels.multiply_windows: (normal(rng, 9), np.int32([5, 0]), matrix, normal(rng, 2, 3)),
+        kernels.multiply_windows: (*factors, normal(rng, 2, 3)),
+        kernels.rank_windows: (*factors, 2, np.zeros((2, 2), np.int32), normal(rng, 2, 2)),
         kernels.adapt_ivector: (tuple(terms), tuple(evidence), ends, terms.no_stats(), normal(rng, 2, 3)),
     }
     for function, arguments in calls.items():
@@ -73,7 +90,7 @@ def test_damaged_arguments_are_refused_or_harmless(kernels, rng):
                 refused += 1
         assert refused >= 20
     with pytest.raises(ValueError, match="outside the values"):
-        kernels.multiply_windows(kernels.isas()[0], normal(rng, 9), np.int32([6]), matrix, normal(rng, 1, 3))
+        kernels.multiply_windows(kernels.isas()[0], normal(rng, 9), np.int32([6]), affine, normal(rng, 1, 3))
     with pytest.raises(ValueError, match="outside the tables"):
         NativeSolver().adapt(
             terms, evidence._replace(gaussians=evidence.gaussians + 7), ends, terms.no_stats()

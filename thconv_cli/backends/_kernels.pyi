@@ -68,7 +68,17 @@ def run_step(
 # Online i-vectors. features/solver.py has the twins, and kernels/ivector.h describes the arrays.
 
 def multiply_windows(
-    isa: str, values: ndarray, starts: ndarray, matrix: ndarray, result: ndarray, /
+    isa: str, values: ndarray, starts: ndarray, affine: tuple, result: ndarray, /
+) -> None: ...
+def rank_windows(
+    isa: str,
+    values: ndarray,
+    starts: ndarray,
+    affine: tuple,
+    count: int,
+    columns: ndarray,
+    largest: ndarray,
+    /,
 ) -> None: ...
 def adapt_ivector(
     isa: str, terms: tuple, evidence: tuple, ends: ndarray, stats: ndarray, rows: ndarray, /

@@ -19,7 +19,6 @@ from .extractor import Extractor
 from .solver import Evidence, fastest_solver
 
 _BLOCK = 2000  # frames of a whole utterance that go through all stages at once
-_SCORED = 120  # frames, whose likelihoods then stay in the cache
 _PITCH_COLUMNS = 3
 
 _log = logging.getLogger(__name__)
@@ -127,27 +126,14 @@ class Ivectors:
         z = y = self._solver.multiply(frames[0], starts, extractor.projection)
         if not self._options.online_cmvn_iextractor:
             y = self._solver.multiply(frames[1], starts, extractor.projection)
-        gaussians, scores = self._likeliest(z)
+        gaussians, scores = self._solver.rank(
+            np.hstack([z, z * z]), extractor.gaussians, extractor.terms.num_selected
+        )
         return Evidence(gaussians, self._posteriors(scores, np.ones(1) if weights is None else weights), y)
-
-    def _likeliest(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each frame, its best Gaussians in order, and their log-likelihoods."""
-        extractor, powers = self._extractor, np.hstack([z, z * z])
-        best = np.empty((len(z), extractor.terms.num_selected), np.int32)
-        best_scores = np.empty(best.shape)
-        for first in range(0, len(z), _SCORED):
-            block = powers[first : first + _SCORED]
-            t, own = np.arange(len(block)), slice(first, first + _SCORED)
-            scores = self._solver.multiply(block, t * block.shape[1], extractor.gaussians)
-            flat, origins = scores.ravel(), t * scores.shape[1]
-            for rank in range(best.shape[1]):
-                best[own, rank] = chosen = scores.argmax(1)
-                best_scores[own, rank], flat[origins + chosen] = flat[origins + chosen], -np.inf
-        return best, best_scores
 
     def _posteriors(self, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Pruned, and scaled so that a frame's sum to its weight times --posterior-scale."""
-        shares, weights = np.exp(scores - scores[:, :1]), weights[:, None]
+        shares, weights = np.exp(np.subtract(scores, scores[:, :1], dtype=float)), weights[:, None]
         least = np.minimum(self._options.min_post / np.maximum(abs(weights), 1e-30), 0.99)
         shares *= shares > least
         shares[:, 1:] *= shares[:, 1:] >= least * shares.sum(1, keepdims=True)

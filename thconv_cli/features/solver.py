@@ -60,6 +60,16 @@ class Solver:
         windows = sliding_window_view(values.ravel(), len(matrix) - 1)[starts]
         return (windows[:, None] @ matrix[:-1])[:, 0] + matrix[-1]
 
+    def rank(self, rows: np.ndarray, affine: Affine, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """For the map of each row: the columns of its `count` largest values in order, and those values."""
+        mapped = self.multiply(rows, np.arange(len(rows)) * rows.shape[1], affine)
+        columns, values = np.empty((len(rows), count), np.int32), np.empty((len(rows), count), np.float32)
+        for place in range(count):
+            columns[:, place] = mapped.argmax(1)
+            largest = np.arange(len(rows)), columns[:, place]
+            values[:, place], mapped[largest] = mapped[largest], -np.inf
+        return columns, values
+
     def adapt(self, terms: Terms, evidence: Evidence, ends: np.ndarray, stats: np.ndarray) -> np.ndarray:
         """An i-vector for each end, after the frames before that end have been added to `stats`."""
         quadratic, linear, count, ivector = np.split(stats, [-2 * terms.dim - 1, -terms.dim - 1, -terms.dim])
@@ -92,8 +102,14 @@ class NativeSolver(Solver):
 
     def multiply(self, values: np.ndarray, starts: np.ndarray, affine: Affine) -> np.ndarray:
         result = np.empty((len(starts), affine.width), np.float32)
-        self._kernels.multiply_windows(self._isa, values, starts.astype(np.int32), affine.matrix, result)
+        self._kernels.multiply_windows(self._isa, values, starts.astype(np.int32), affine, result)
         return result
+
+    def rank(self, rows: np.ndarray, affine: Affine, count: int) -> tuple[np.ndarray, np.ndarray]:
+        starts = np.arange(len(rows), dtype=np.int32) * rows.shape[1]
+        columns, values = np.empty((len(rows), count), np.int32), np.empty((len(rows), count), np.float32)
+        self._kernels.rank_windows(self._isa, rows, starts, affine, count, columns, values)
+        return columns, values
 
     def adapt(self, terms: Terms, evidence: Evidence, ends: np.ndarray, stats: np.ndarray) -> np.ndarray:
         rows = np.empty((len(ends), terms.dim), np.float32)

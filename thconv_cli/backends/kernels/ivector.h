@@ -15,6 +15,15 @@ struct product {
     ptrdiff_t rows, depth, width, stride;
 };
 
+/* The `count` largest values in each row of a product, the largest first, and their columns. The product's
+ * result is then a scratch of THC_RANKED_ROWS rows, which stay in the cache. */
+enum { THC_RANKED_ROWS = 48 };
+struct ranking {
+    float *values;
+    int32_t *columns;
+    ptrdiff_t count;
+};
+
 /* One stream's frames, with the extractor's tables. features/extractor.py says what G, K and I are. */
 struct adaptation {
     const float *linear, *quadratic; /* [G][K][I], and [G] lower triangles by rows */
@@ -39,5 +48,6 @@ struct adaptation {
 
 struct ivector_kernels {
     void (*multiply)(const struct product *product);
+    void (*rank)(const struct product *product, const struct ranking *ranking);
     void (*adapt)(const struct adaptation *adaptation);
 };

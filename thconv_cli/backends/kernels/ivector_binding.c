@@ -17,32 +17,68 @@ static bool all_below(const int32_t *values, ptrdiff_t count, ptrdiff_t limit, c
     return require(sound, complaint);
 }
 
+/* All but the result. The objects are the values, the starts and the matrix, and `p` has its width. */
+static bool borrow_factors(struct loans *loans, PyObject *const *objects, struct product *p)
+{
+    struct matrix matrix;
+    ptrdiff_t size;
+    if (!((p->values = borrow_array(loans, objects[0], "the values", READ, 'f', &size)) &&
+          (p->starts = borrow_array(loans, objects[1], "the starts", READ, 'i', &p->rows)) &&
+          borrow_matrix(loans, objects[2], "the matrix", READ, &matrix)))
+        return false;
+    p->matrix = matrix.data, p->depth = matrix.rows - 1, p->stride = matrix.stride;
+    return require(matrix.rows && 0 < p->width && p->width <= INT32_MAX && matrix.cols == padded(p->width),
+                   "the matrix does not suit the width") &&
+           all_below(p->starts, p->rows, size - p->depth + 1, "a window is outside the values");
+}
+
 static PyObject *multiply_windows(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     const char *name;
     const struct isa *isa;
-    PyObject *values, *starts, *weights, *rows;
-    if (!PyArg_ParseTuple(arguments, "sOOOO", &name, &values, &starts, &weights, &rows) ||
+    struct product p;
+    PyObject *objects[4];
+    if (!PyArg_ParseTuple(arguments, "sOO(On)O", &name, objects, objects + 1, objects + 2, &p.width,
+                          objects + 3) ||
         !(isa = find_isa(name)))
         return NULL;
 
     struct loans loans = {.count = 0};
-    struct product p;
-    struct matrix matrix, result;
     ptrdiff_t size;
-    bool sound = (p.values = borrow_array(&loans, values, "the values", READ, 'f', &size)) &&
-                 (p.starts = borrow_array(&loans, starts, "the starts", READ, 'i', &p.rows)) &&
-                 borrow_matrix(&loans, weights, "the matrix", READ, &matrix) &&
-                 borrow_matrix(&loans, rows, "the result", WRITE, &result) &&
-                 require(matrix.rows && matrix.cols == padded(result.cols) && result.rows == p.rows &&
-                             result.stride == result.cols,
-                         "the result does not suit the matrix and the starts") &&
-                 all_below(p.starts, p.rows, size - matrix.rows + 2, "a window is outside the values");
+    bool sound = borrow_factors(&loans, objects, &p) &&
+                 (p.result = borrow_array(&loans, objects[3], "the result", WRITE, 'f', &size)) &&
+                 require(size == p.rows * p.width, "the result does not suit the matrix and the starts");
     if (sound) {
-        p.matrix = matrix.data, p.depth = matrix.rows - 1, p.stride = matrix.stride;
-        p.result = result.data, p.width = result.cols;
         Py_BEGIN_ALLOW_THREADS isa->ivector->multiply(&p);
         Py_END_ALLOW_THREADS
+    }
+    give_back(&loans);
+    return sound ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *rank_windows(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    const char *name;
+    const struct isa *isa;
+    struct product p;
+    struct ranking r;
+    PyObject *objects[5];
+    if (!PyArg_ParseTuple(arguments, "sOO(On)nOO", &name, objects, objects + 1, objects + 2, &p.width,
+                          &r.count, objects + 3, objects + 4) ||
+        !(isa = find_isa(name)))
+        return NULL;
+
+    struct loans loans = {.count = 0};
+    ptrdiff_t values, columns;
+    bool sound = borrow_factors(&loans, objects, &p) &&
+                 (r.columns = borrow_array(&loans, objects[3], "the columns", WRITE, 'i', &columns)) &&
+                 (r.values = borrow_array(&loans, objects[4], "the largest values", WRITE, 'f', &values)) &&
+                 require(0 < r.count && r.count <= p.width && values == p.rows * r.count && columns == values,
+                         "the results do not suit the count and the starts") &&
+                 ((p.result = PyMem_Malloc(THC_RANKED_ROWS * p.width * sizeof(float))) || PyErr_NoMemory());
+    if (sound) {
+        Py_BEGIN_ALLOW_THREADS isa->ivector->rank(&p, &r);
+        Py_END_ALLOW_THREADS PyMem_Free(p.result);
     }
     give_back(&loans);
     return sound ? Py_NewRef(Py_None) : NULL;
@@ -107,6 +143,7 @@ static PyObject *adapt_ivector(PyObject *Py_UNUSED(module), PyObject *arguments)
 
 PyMethodDef thc_ivector_functions[] = {
     {"multiply_windows", multiply_windows, METH_VARARGS, NULL},
+    {"rank_windows", rank_windows, METH_VARARGS, NULL},
     {"adapt_ivector", adapt_ivector, METH_VARARGS, NULL},
     {0},
 };

@@ -36,6 +36,32 @@ static void multiply(const struct product *product)
                     multiply_tile(&p, first, column, v + 1);
 }
 
+/* Of equal values the first wins. */
+static void keep_largest(const float *row, ptrdiff_t width, float *values, int32_t *columns, ptrdiff_t count)
+{
+    for (ptrdiff_t column = 0; column < width; column++) {
+        if (column >= count && !(row[column] > values[count - 1]))
+            continue;
+        ptrdiff_t place = MIN(column, count - 1);
+        for (; place && row[column] > values[place - 1]; place--)
+            values[place] = values[place - 1], columns[place] = columns[place - 1];
+        values[place] = row[column], columns[place] = column;
+    }
+}
+
+static void rank(const struct product *product, const struct ranking *r)
+{
+    struct product block = *product;
+    for (ptrdiff_t row = 0; row < product->rows; row++) {
+        if (row % THC_RANKED_ROWS == 0) {
+            block.starts = product->starts + row, block.rows = MIN(THC_RANKED_ROWS, product->rows - row);
+            multiply(&block);
+        }
+        keep_largest(block.result + row % THC_RANKED_ROWS * block.width, block.width,
+                     r->values + row * r->count, r->columns + row * r->count, r->count);
+    }
+}
+
 /* Sum the frames from `begin` to `end` by Gaussian. Gives the number of Gaussians that they use. */
 static ptrdiff_t gather(const struct adaptation *a, ptrdiff_t begin, ptrdiff_t end)
 {
@@ -176,4 +202,4 @@ static void adapt(const struct adaptation *a)
     }
 }
 
-const struct ivector_kernels WITH_ISA(thc_ivector) = {multiply, adapt};
+const struct ivector_kernels WITH_ISA(thc_ivector) = {multiply, rank, adapt};
