@@ -1,6 +1,7 @@
 """Many callers' samples in one pool."""
 
 import gc
+import inspect
 import sys
 import tracemalloc
 from itertools import count
@@ -185,8 +186,9 @@ def test_an_interrupted_push_takes_all_pieces_or_none(workdir, pitch):
         pool, calls = model.stream_pool(RATE), count(moment, -1)
         early = pool.push({"a": first, "b": first})
 
-        def interrupt(*_, calls=calls):
-            if not next(calls):
+        def interrupt(frame, *_, calls=calls):
+            is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR  # closing one would lose the exception
+            if not is_generator and not next(calls):
                 raise KeyboardInterrupt
 
         tracer = sys.gettrace()
