@@ -187,7 +187,9 @@ def test_an_interrupted_push_takes_all_pieces_or_none(workdir, pitch):
         early = pool.push({"a": first, "b": first})
 
         def interrupt(frame, *_, calls=calls):
-            is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR  # closing one would lose the exception
+            is_generator = (
+                frame.f_code.co_flags & inspect.CO_GENERATOR
+            )  # closing one would lose the exception
             if not is_generator and not next(calls):
                 raise KeyboardInterrupt
 

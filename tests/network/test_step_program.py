@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from thconv_cli import ThconvError, read_network
 from thconv_cli.backends.step import Loop, Product, flattened
+from thconv_cli.network.job.ivectors import IvectorTables
 from thconv_cli.network.job.job import Job
 from thconv_cli.network.offline.chunks import ChunkOptions, LoopedOptions
 
@@ -202,6 +203,23 @@ def test_all_uses_share_one_packed_form(wide, rng):
         alone(wide, [np.ones((n, 16)) for n in (1, 3, 24, 200)], np.ones(4))
         list(wide.compute_all({"a": np.ones((50, 16))}, ivectors={"a": np.ones(4)}, looped=True))
     assert not pack.called
+
+
+def test_a_job_that_outlives_its_network_frees_each_layer_as_it_packs_it(tmp_path):
+    from thconv_cli.backends import _kernels
+
+    network, held, pack = recipe_like(tmp_path, "lstm", backend="native"), [], _kernels.pack
+    job = Job(network, ChunkOptions())
+    raw = [weakref.ref(kernel._params) for kernel in network.weights.kernels]
+    del network
+
+    def counting(*arguments):
+        held.append(sum(ref() is not None for ref in raw))
+        return pack(*arguments)
+
+    with mock.patch.object(_kernels, "pack", counting):
+        job.work(IvectorTables({}))
+    assert len(raw) > 2 and list(dict.fromkeys(held)) == list(range(len(raw), 0, -1))
 
 
 @pytest.mark.parametrize("kind", RECIPE_LIKE)

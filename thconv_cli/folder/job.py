@@ -100,6 +100,7 @@ class AudioJob:
             return entry
 
         job = self._job
+        job.pack()
         return Work(
             job.batching, prepare, self._compute, job.values_a_frame, lambda entry: entry.about_frames
         )

@@ -97,6 +97,7 @@ class Simulation:
 
     def work(self) -> Work:
         job, bytes_a_frame = self.job, 2 * self.front_end.features.window_shift
+        job.pack()
 
         def about_frames(entry: _Entry) -> int:
             return len(entry.file.data) // bytes_a_frame if entry.file else 0

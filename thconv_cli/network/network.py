@@ -148,7 +148,11 @@ class Network(Model):
 
     @cached_property
     def _stepper(self) -> Stepper:
-        return Stepper(self.step_program(*self.live), self.backend)
+        """Its weights are packed at once, so that no push waits for that, and forked workers share them."""
+        program = self.step_program(*self.live)
+        for kernel in self.weights.kernels:
+            kernel.pack()
+        return Stepper(program, self.backend)
 
 
 def _as_mapping(table: Iterable[Any] | None) -> Mapping[str, Any] | None:

@@ -25,7 +25,7 @@ class NativeStep:
         self._budget = isa, num_threads, _MOST_WORKSPACE
         self._output_dim = rings[-1].dim
         self._history_size = sum(ring.depth * ring.dim for ring in rings)
-        recorder, reads, products, table = Recorder(), list[tuple](), list[tuple](), []
+        recorder, reads, products, table = Recorder(), list[tuple](), list[NativeKernel](), []
         for instruction in flattened(code):
             own, numbers = list(instruction.reads), (0, 0)
             match instruction:
@@ -34,7 +34,7 @@ class NativeStep:
                         own[0]._replace(offsets=instruction.frames),
                         (len(products), instruction.block),
                     )
-                    products.append(kernel.for_step())
+                    products.append(kernel)
                 case RowOp(function=function, arrays=arrays):
                     first = len(recorder)
                     trace(recorder, function, [rings[read.ring].dim for read in own], **arrays)
@@ -44,9 +44,13 @@ class NativeStep:
             table.append((_KINDS.index(type(instruction)), instruction.ring, len(reads), len(own), *numbers))
             reads += [(ring, period, at[0], getattr(at, "step", 1), len(at)) for ring, at, period in own]
         tables = [np.array(rows, np.int64) for rows in (_ring_table(rings, code), reads, table)]
-        self._program = _kernels.step_program(isa, (*tables, *recorder.finish()), tuple(products))
+        self._tables, self._products = (*tables, *recorder.finish()), products
+        self._program: object = None  # it is made at the first pass, since it needs the weights packed
 
     def __call__(self, step: StepPass) -> tuple[np.ndarray, list[np.ndarray | None]]:
+        if self._program is None:
+            products = tuple(kernel.for_step() for kernel in self._products)
+            self._program = _kernels.step_program(self._budget[0], self._tables, products)
         rows = np.empty((step.num_rows, self._output_dim), np.float32)
         histories = [
             np.empty(self._history_size, np.float32) if goes_on else None for goes_on in step.goes_on

@@ -68,7 +68,7 @@ class StandIn:
             self._job = Job(network, self._cutting())
             ivectors, online = (self.settings.get(name) and {} for name in ("ivectors", "online_ivectors"))
             period = self.settings.get("online_ivector_period", 0)
-            self._job.work(IvectorTables(ivectors, None, online, period))
+            IvectorTables(ivectors, None, online, period).check_against(network.ivector_dim, nnet.name)
         self._search = None
         if decoder:
             assert nnet.acoustic_model  # or it would have been refused for want of priors

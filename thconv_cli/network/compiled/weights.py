@@ -46,7 +46,7 @@ class Weights:
             self._kernels.setdefault(key, self.backend.prepare(computation, op.params, op.epilogue, options))
         return self._kernels[key]
 
-    def seal(self) -> None:
-        """Pack all that is bound, as is wanted before threads or forked workers share it."""
-        for kernel in list(self._kernels.values()):
-            kernel.pack()
+    @property
+    def kernels(self) -> list[Kernel]:
+        """All that are bound so far."""
+        return list(self._kernels.values())

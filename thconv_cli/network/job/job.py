@@ -72,12 +72,20 @@ class Job:
                 overlaps=False,
                 num_threads=self.backend.num_threads if self.backend.frees_the_gil else 1,
             )
-        model.weights.seal()
+        self._kernels = model.weights.kernels
+
+    def pack(self) -> None:
+        """Before threads share the weights. If the model is gone by now, each layer's packed form can take
+        the memory that the raw weights of the one before it had.
+        """
+        for kernel in self._kernels:
+            kernel.pack()
 
     def work(self, tables: IvectorTables | None = None) -> Work:
         """For a walk over a table of features."""
         ivectors = tables or IvectorTables()
         ivectors.check_against(self._inputs.ivector_dim, self._name)
+        self.pack()
         return Work(
             self.batching,
             lambda key, feats: self.checked(feats, ivectors.either(key)),
