@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.strategies import normal, rngs
 from thconv_cli.backends import get_backend
-from thconv_cli.backends.kernel import Epilogue
+from thconv_cli.backends.kernel import Epilogue, KernelOptions
 from thconv_cli.backends.native.memory import workspace
 from thconv_cli.backends.step import Given, Loop, Product, Read, Ring, RowOp, StepPass, Sum
 from thconv_cli.network.ops.lstm import LstmCell
@@ -57,7 +57,7 @@ def test_each_row_operation(isa, rng, width, with_nan):
         np.testing.assert_allclose(rows, wanted, 1e-5, 2e-5)
 
 
-def convolution(backend, rng, times, step, height, filters):
+def convolution(backend, rng, times, step, height, filters, options=None):
     """A program of one layer with a residual. Frames before a stream's first are zeros."""
     heights = (-1, 0, 1) if height > 1 else (0,)
     model = ConvolutionModel(*filters, height, height, 1, [(t, h) for t in times for h in heights], times)
@@ -71,7 +71,7 @@ def convolution(backend, rng, times, step, height, filters):
         offsets = [(t, h) for t in range(len(times)) for h in heights]
         model = ConvolutionModel(*filters, height, height, 1, offsets, range(len(times)))
     stages = compile_for_frames(model, len(times) if backend.splices_frames else step, 200)
-    kernel = backend.prepare(stages.computation, params, epilogue)
+    kernel = backend.prepare(stages.computation, params, epilogue, options)
     rings = [Ring("x", model.input_dim, 0, 1), *(Ring(name, model.output_dim, 0, step) for name in "ry")]
     product = Product(2, (Read(0, times), Read(1, NOW)), kernel, frames, step // spacing)
     return rings, [Given(0), Given(1), product]
@@ -99,6 +99,21 @@ def test_products_of_ragged_streams(isa, seed, times, step, height, filters, cou
         results.append(backend.bind_step(rings, code)(one)[0])
     tolerance = (1e-2 if "precision" in options else 2e-5) * abs(results[1]).max(initial=1)
     np.testing.assert_allclose(*results, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("precision", ["float", "fixed16"])
+@pytest.mark.parametrize("algorithm", ["direct", "winograd"])
+@pytest.mark.parametrize("times, height", [((0,), 1), ((-1, 0), 1), ((-1, 0, 1), 3)])
+def test_a_streams_bits_do_not_change_with_the_number_of_streams(
+    isa, rng, times, height, algorithm, precision
+):
+    """Each number of rows has its own copy of the micro-kernel, which a compiler could round differently."""
+    backend, options = get_backend("native", algorithm, precision=precision), KernelOptions(2.5 * height)
+    rings, code = convolution(backend, rng, times, 1, height, (33, 40), options)
+    step, given = backend.bind_step(rings, code), [normal(rng, 13 * 3, ring.dim) for ring in rings[:2]]
+    *fewer, most = (step(first_pass(rings, [3] * n, [x[: 3 * n] for x in given]))[0] for n in range(1, 14))
+    for rows in fewer:
+        np.testing.assert_array_equal(rows, most[: len(rows)])
 
 
 def one_frame_layer(height=1, **options):
@@ -131,6 +146,7 @@ def test_repeated_rows_get_the_bits_of_single_ones(isa, rng, repeats, height, pr
 def test_repeated_rows_are_multiplied_once(kernels, rng, monkeypatch):
     """The workspace that the kernel asks for shows how many rows it was given."""
     run = one_frame_layer()
+    run(normal(rng, 1, 33), [1])  # this packs the weights
 
     def workspace_for(repeats):
         monkeypatch.setattr(workspace, "floats", workspace.floats[:1])

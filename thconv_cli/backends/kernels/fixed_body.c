@@ -189,11 +189,13 @@ INLINE void multiply_fixed_rows(const int rows, const struct product *p, ptrdiff
     vf32 scales[2] = {load(b), load(b + LANES)};
     float *c = p->c + first * p->c_stride;
     ptrdiff_t c_stride = p->c_stride;
+    /* The branches must share no product. clang would take it out of both for some numbers of rows, where
+     * it is then not fused with the sum, and a row's bits would depend on its neighbours. */
     if (p->add)
         FOR_UNROLLED(i, rows)
             FOR_UNROLLED(v, 2) {
                 float *to = c + i * c_stride + v * LANES;
-                store(to, to_floats(sums[i][v]) * scales[v] * a[(i + 1) * stride - 1] + load(to));
+                store(to, to_floats(sums[i][v]) * a[(i + 1) * stride - 1] * scales[v] + load(to));
             }
     else
         FOR_UNROLLED(i, rows)
